@@ -1,0 +1,1 @@
+"""A scaling analyser for Dask jobs."""

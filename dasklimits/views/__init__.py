@@ -1,0 +1,1 @@
+"""Terminal, HTML and dashboard views. They format; they compute nothing."""
