@@ -1,0 +1,182 @@
+"""What a recording holds.
+
+Times are seconds on the scheduler's clock, from 0 at the start of the recording to ``wall_s``.
+A measurement that could not be taken is NaN, and an index that points nowhere is -1.
+"""
+
+from dataclasses import dataclass, field
+from enum import IntEnum
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Floats = NDArray[np.float64]
+Ints = NDArray[np.int64]
+Flags = NDArray[np.bool_]
+
+
+class Outcome(IntEnum):
+    DONE = 0
+    ERRED = 1  # raised, whether or not it was retried
+    LOST = 2  # cancelled while it ran, or its worker died
+    DATA = 3  # no work: scattered, or computed before the recording or by another client
+
+
+@dataclass(frozen=True)
+class Tasks:
+    """One row per attempt, in the order that the scheduler saw them end: inputs come first.
+
+    The inputs of row ``i`` are ``inputs[input_start[i]:input_start[i + 1]]``. A later attempt of a
+    key that the pool itself ran again also has the attempt before it as an input.
+    """
+
+    key: NDArray[Any]
+    step: Ints  # into Trace.steps
+    outcome: Ints
+    repeat: Ints  # how often this key had already been computed in the recording
+    input_start: Ints
+    inputs: Ints
+    submission: Ints  # -1 for data
+    worker: Ints  # into Trace.workers. -1 for data that every worker holds
+    thread: Ints  # from 0 within the worker
+    nbytes: Ints
+
+    assigned: Floats  # the scheduler chose a worker
+    start: Floats  # on a thread; kept between assigned and reported, whatever the worker's clock
+    duration: Floats
+    reported: Floats  # the scheduler heard of the end
+    released: Floats  # the result left memory; infinite if it never did
+    wanted: Flags  # a client held a future for it
+
+    # What Dask's scheduling rules read.
+    user_priority: Floats
+    generation: Floats
+    order: Floats
+    group: Ints  # tasks of one TaskGroup share a number
+    group_size: Ints  # when the task became ready
+    few_inputs: Flags  # the group passed the root-task rule's two limits on dependencies
+    data_producer: Flags
+    restriction: Ints  # into Trace.restrictions: the user's own, never a shuffle's
+    shard: Floats  # for the output of a P2P shuffle, partition / partitions; else NaN
+    shuffled: Floats  # bytes that this task handed to a P2P shuffle
+
+    # Costs beside the task's own run.
+    transfer: Floats  # seconds of the fetches charged to this task
+    disk_read: Floats
+    disk_write: Floats
+    scheduler_cpu: Floats  # of the scheduler's loop thread since the row before
+    worker_cpu: Floats  # of the worker's loop thread since that worker's row before
+
+    # From the worker probe.
+    cpu: Floats  # of the task's thread
+    core_wait: Floats  # that thread's time on the run queue
+    native_cpu: Floats  # this task's share of the CPU of the worker's other, non-loop threads
+    gil_samples: Floats  # how often the GIL was sampled while the task ran
+    gil_held: Floats  # how many of those found it held, shared among the running tasks by CPU
+    lock: Ints  # into Trace.locks: the Dask Lock or Semaphore that it held longest
+    lock_wait: Floats
+    lock_held: Floats
+
+    def __len__(self) -> int:
+        return len(self.step)
+
+
+@dataclass(frozen=True)
+class Submissions:
+    """One row per graph, in the order received. The last row has no tasks: it ends the recording.
+
+    Where the client could not be watched, ``sent`` and ``woke`` are ``received`` and ``busy`` is 0.
+    """
+
+    sent: Floats  # the client had built and pickled the graph
+    received: Floats  # the scheduler began to unpack it
+    ready: Floats  # its tasks were on the scheduler
+    woke: Floats  # the client's last wait for Dask before ``sent`` ended; 0 if it never waited
+    busy: Floats  # the client's own time since the row before, less its waits for Dask
+    nbytes: Ints  # of the pickled graph
+    parent: Ints  # the row of the task that submitted it
+
+    def __len__(self) -> int:
+        return len(self.sent)
+
+
+@dataclass(frozen=True)
+class Transfers:
+    """One row per fetch of a batch of results by one worker from another."""
+
+    start: Floats
+    duration: Floats
+    nbytes: Ints
+    source: Ints
+    target: Ints
+
+    def __len__(self) -> int:
+        return len(self.start)
+
+
+@dataclass(frozen=True)
+class Step:
+    name: str
+    known_s: float | None = None  # the scheduler's estimate of one task, before the recording
+    barrier: bool = False  # of a P2P shuffle
+
+
+@dataclass(frozen=True)
+class Worker:
+    name: str
+    threads: int
+    host: int = 0  # workers that share a machine's cores share a number, containers too
+    cores: int | None = None  # logical cores that the process may use
+    quota: float | None = None  # its container's CPU limit, in cores
+    memory_limit: int = 0  # bytes; 0 for none
+    resources: dict[str, float] = field(default_factory=dict)
+    joined: float = 0.0
+    left: float | None = None
+
+
+@dataclass(frozen=True)
+class Restriction:
+    workers: tuple[int, ...] | None = None  # by worker or by host; None for any
+    loose: bool = False
+    resources: dict[str, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Lock:
+    leases: int = 1
+
+
+@dataclass(frozen=True)
+class Settings:
+    """The scheduler's own settings and state, as the recording began."""
+
+    saturation: float = 1.1  # infinite when queuing is off
+    stealing: bool = True
+    steal_interval_s: float = 1.0
+    steal_phase_s: float | None = None  # when stealing first ran, if known
+    bandwidth: float = 100e6  # its estimate, in bytes a second
+    unknown_task_s: float = 0.5
+    spill_fraction: float | None = 0.6  # of a worker's memory limit
+
+
+@dataclass(frozen=True)
+class Trace:
+    wall_s: float
+    tasks: Tasks
+    submissions: Submissions
+    transfers: Transfers
+    steps: tuple[Step, ...]
+    workers: tuple[Worker, ...]
+    restrictions: tuple[Restriction, ...] = ()
+    locks: tuple[Lock, ...] = ()
+    settings: Settings = field(default_factory=Settings)
+    dask_version: str = ""
+    other_work_s: float = 0.0  # task time of other clients on the pool meanwhile
+    problems: tuple[str, ...] = ()  # why the recording is incomplete, a sentence each
+    notes: tuple[str, ...] = ()  # what else it could not see or follow, a sentence each
+    facts: dict[str, Any] = field(default_factory=dict)  # counts that the job chose to store
+
+    @property
+    def complete(self) -> bool:
+        return not self.problems
