@@ -1,0 +1,179 @@
+"""A job apart from the pool that it was recorded on: the input of a replay.
+
+Everything is frozen. A what-if is ``dataclasses.replace`` on one of these parts.
+"""
+
+from dataclasses import dataclass, fields
+from typing import Self
+
+import numpy as np
+
+from dasklimits.trace.model import Flags, Floats, Ints, Restriction, Settings, Worker
+
+
+@dataclass(frozen=True)
+class Pool:
+    workers: int
+    threads: int = 1
+    cores: float | None = None  # shared by all workers; None gives every thread its own
+
+    @property
+    def size(self) -> int:
+        return self.workers * self.threads
+
+
+@dataclass(frozen=True)
+class Nodes:
+    """One node per recorded attempt; a task that waited for tasks of its own is several.
+
+    Inputs come before their users, and are ``inputs[input_start[i]:input_start[i + 1]]``.
+    """
+
+    input_start: Ints
+    inputs: Ints
+    row: Ints  # of the trace's tasks
+    step: Ints
+    submission: Ints  # into Client; -1 marks data, which is there from the start
+    home: Ints  # the recorded worker; -1 for data that every worker holds
+    nbytes: Floats
+    wanted: Flags  # counts as a result for Client.awaited
+    freed_by: Ints  # the client holds the result until this submission; -1 if it holds none
+    recorded_start: Floats
+    recorded_s: Floats  # how long it held its thread, waits included
+
+    # The task's own cost, free of waits for a core, the GIL or a lock.
+    idle_s: Floats  # off the CPU: sleep and I/O
+    gil_s: Floats  # on the CPU, holding the GIL
+    cpu_s: Floats  # on the CPU without the GIL, on `width` cores at once
+    width: Floats
+    lock: Ints  # into Job.leases, or -1
+    locked_s: Floats
+    setup_s: Floats  # of the worker's loop, to unpack an unusually large task
+
+    rank: Ints  # by priority, lowest first; equal priorities share a rank
+    group: Ints
+    group_size: Ints
+    few_inputs: Flags
+    data_producer: Flags
+    restriction: Ints  # into Job.restrictions, or -1
+    shard: Floats  # NaN unless a P2P shuffle fixes the worker
+    shuffled: Floats  # bytes
+
+    def __len__(self) -> int:
+        return len(self.step)
+
+    @property
+    def work_s(self) -> Floats:
+        return self.idle_s + self.gil_s + self.cpu_s + self.locked_s
+
+    @property
+    def users(self) -> Ints:
+        """The node that each entry of ``inputs`` feeds."""
+        return np.repeat(np.arange(len(self)), np.diff(self.input_start))
+
+    def rebuilt(self, source: Ints, inputs: Ints, users: Ints) -> Self:
+        """Copies of the nodes ``source``, joined by the edges ``inputs[k] -> users[k]``."""
+        copied = {
+            column.name: getattr(self, column.name)[source]
+            for column in fields(self)
+            if column.name not in ("input_start", "inputs")
+        }
+        counts = np.bincount(users, minlength=len(source))
+        return type(self)(
+            input_start=np.concatenate([[0], np.cumsum(counts)]),
+            inputs=inputs[np.argsort(users, kind="stable")],
+            **copied,
+        )
+
+
+@dataclass(frozen=True)
+class Client:
+    """One row per submission, and a last row for the end of the job.
+
+    Row k is sent at the later of ``busy_s`` after row k - 1, and ``think_s`` after the client has
+    had ``awaited`` results in all (after time 0, if that is none).
+    """
+
+    busy_s: Floats
+    awaited: Ints
+    think_s: Floats
+    lag_s: Floats  # from the client to the scheduler
+    unpack_s: Floats  # of the scheduler's loop, to turn the graph into tasks
+    nbytes: Ints
+
+    def __len__(self) -> int:
+        return len(self.busy_s)
+
+
+@dataclass(frozen=True)
+class Steps:
+    name: tuple[str, ...]
+    known_s: Floats  # the scheduler's estimate before the job; -1 for none
+    barrier: Flags  # of a P2P shuffle
+    warm_idle_s: Floats  # paid once per worker, by its first task of the step
+    warm_gil_s: Floats
+    warm_setup_s: Floats  # the same, on the worker's loop: imports while unpacking the task
+    crowding: Floats  # each other task of the step that runs at once adds this share to a task
+
+
+@dataclass(frozen=True)
+class Overheads:
+    """What Dask itself costs, in seconds."""
+
+    scheduler_task_s: float  # CPU, per task
+    scheduler_batch_s: float  # CPU, per batch of messages
+    worker_task_s: float
+    worker_batch_s: float
+    handoff_s: float  # from a worker's loop to its thread and back, off the CPU
+    latency_s: float  # of a message, one way
+    to_worker_s: float  # least spacing of batches
+    to_scheduler_s: float
+    fetch_s: float  # of one fetch between workers, whatever its size
+    fetch_cpu_s: float  # of each of the two loops, per fetch
+    fetch_byte_s: float  # per byte on one worker's link
+    spill_byte_s: float
+    unspill_byte_s: float
+
+
+@dataclass(frozen=True)
+class Job:
+    nodes: Nodes
+    client: Client
+    steps: Steps
+    overheads: Overheads
+    settings: Settings
+    restrictions: tuple[Restriction, ...]
+    leases: tuple[int, ...]  # how many tasks may hold each lock at once
+    workers: tuple[Worker, ...]  # as recorded
+    pool: Pool  # as recorded, with the cores that its workers shared
+    quota: float | None  # cores that one worker may use
+    memory_limit: float  # bytes per worker; 0 for none
+    recorded_wall_s: float
+    uncovered: tuple[str, ...] = ()  # what the trace holds and the model does not, a sentence each
+    copies: int = 1  # users who run it at once; their nodes and client rows follow one another
+    balanced: bool = False  # not Dask's way: a ready task moves at once to any free thread
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """One replay. The arrays are per node."""
+
+    wall_s: float
+    ready: Floats  # submitted, and the scheduler knows that its inputs exist
+    start: Floats
+    stop: Floats
+    worker: Ints
+    peak_bytes: float  # of results held by the fullest worker
+    spills: bool
+    moved_bytes: float
+    steals: int
+
+
+@dataclass(frozen=True)
+class Prediction:
+    pool: Pool
+    wall_s: float
+    low_s: float
+    high_s: float
+    peak_bytes: float
+    spills: bool
