@@ -47,3 +47,17 @@ def units_for(fraction: float, share: float = 0.9) -> int | None:
     if not math.isfinite(needed):
         return None
     return 2 ** math.ceil(math.log2(max(needed, 1)) - 1e-12)
+
+
+def scaled_speedup(fraction: float, units: float) -> float:
+    """Gustafson's speedup: the job grows with the pool, and ``fraction`` of its time is serial."""
+    return units - fraction * (units - 1)
+
+
+def karp_flatt(measured: float, units: float, base_units: float = 1) -> float:
+    """The serial fraction at which ``units`` are ``measured`` times as fast as ``base_units``.
+
+    It is below 0 for a superlinear speedup, and above 1 for a slowdown.
+    """
+    spread = measured * (1 - 1 / units) - (1 - 1 / base_units)
+    return (1 / base_units - measured / units) / spread if spread > 0 else math.inf
