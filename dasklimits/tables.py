@@ -2,6 +2,7 @@
 
 import csv
 import io
+import itertools
 import re
 import unicodedata
 from collections.abc import Callable, Iterable, Sequence
@@ -39,7 +40,6 @@ def find_layout(
     sample: str,
     wanted: Iterable[str],
     key: Callable[[str], str] = plain_name,
-    separators: str = SEPARATORS,
 ) -> Layout:
     """The separator and header row that show the most ``wanted`` names, compared by ``key``.
 
@@ -48,10 +48,10 @@ def find_layout(
     """
     keys = {key(name) for name in wanted}
     stream = io.StringIO(sample.lstrip("\ufeff"), newline="")
-    lines = [stream.readline() for _ in range(MAX_TITLE_LINES + 10)]
-    best, best_score = Layout(separators[0], (), 0, 0), (0, 0)
-    for start in range(MAX_TITLE_LINES + 1):
-        for separator in separators:
+    lines = list(itertools.islice(stream, MAX_TITLE_LINES + 10))
+    best, best_score = Layout(SEPARATORS[0], (), 0, 0), (0, 0)
+    for start in range(min(len(lines), MAX_TITLE_LINES + 1)):
+        for separator in SEPARATORS:
             reader = csv.reader(lines[start:], delimiter=separator, skipinitialspace=True)
             try:
                 cells = next(reader)
@@ -96,7 +96,8 @@ def decimal_mark(cells: Iterable[str], separator: str) -> str | None:
     1.5 and 1.234,5 show their mark, and 1.234 does not. Where no cell shows it, the separator's
     custom holds if the cells agree with it: a comma beside semicolons, and otherwise a point.
     """
-    shown, doubtful = set(), set()
+    shown: set[str] = set()
+    doubtful = set()
     for cell in cells:
         found = readings(cell)
         if len(found) == 1:
