@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 
 from dasklimits.analysis import amdahl
@@ -49,7 +49,7 @@ class Scaling:
                 for point in self.points[1:]
             ],
             "measure": self.measure,
-            "points": [asdict(point) for point in self.points],
+            "points": [dict(vars(point)) for point in self.points],
             "supported": self.supported,
             "statements": [self.answer, *self.statements],
         }

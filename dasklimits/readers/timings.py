@@ -65,9 +65,10 @@ def read_timings(path: Path, choices: Choices) -> Timings:
         raise LimitsError(f"{path} has no timings under its header. Add a row for each run.")
     mark = choices.decimal or _decimal_mark(rows, [size, *values], separator, notes)
     samples = []
+    sizes: dict[str, float] = {}
     for line, cells in rows:
-        place = f"{path}, line {line}"
-        units = _size(cells[size.index], mark, place)
+        place, cell = f"{path}, line {line}", cells[size.index]
+        units = sizes.get(cell) or sizes.setdefault(cell, _size(cell, mark, place))
         samples += [
             (units, _value(cells[value.index], value, mark, place))
             for value in values
@@ -103,7 +104,7 @@ def _split(text: str, path: Path, choices: Choices) -> tuple[Sequence[str], list
             cells = [cell.strip() for cell in raw]
             if any("\n" in cell and layout.separator in cell for cell in raw):
                 raise csv.Error
-            if re.search("[^-:=]", "".join(cells)) and not cells[0].startswith("#"):
+            if re.search("[^-:=`]", "".join(cells)) and not cells[0].startswith("#"):
                 if any(map(tables.readings, cells[named:])) and any(
                     map(tables.readings, cells[:named])
                 ):
@@ -203,13 +204,13 @@ def _decimal_mark(
 
 
 def _number_and_suffix(cell: str) -> tuple[str, str]:
-    match = _SUFFIX.fullmatch(tables.plain_name(cell))
+    match = None if cell[-1:].isdigit() else _SUFFIX.fullmatch(tables.plain_name(cell))
     return (match[1], match[2]) if match else (cell, "")
 
 
 def _size(cell: str, mark: str | None, place: str) -> float:
     number, suffix = _number_and_suffix(cell)
-    if column(0, suffix).kind != "size":
+    if suffix and column(0, suffix).kind != "size":
         number = cell
     options = tables.readings(number)
     if len(set(options.values())) > 1 and not min(options.values()).is_integer():
