@@ -8,6 +8,8 @@ DEFAULTS = {
     "workers": 2,
     "threads": 1,
     "connect-timeout": "5s",
+    "check-versions": True,
+    "data-folder": None,
 }
 
 dask.config.update_defaults({"limits": DEFAULTS})

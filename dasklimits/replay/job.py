@@ -4,6 +4,7 @@ Everything is frozen. A what-if is ``dataclasses.replace`` on one of these parts
 """
 
 from dataclasses import dataclass, fields
+from functools import cached_property
 from typing import Self
 
 import numpy as np
@@ -66,7 +67,12 @@ class Nodes:
     def work_s(self) -> Floats:
         return self.idle_s + self.gil_s + self.cpu_s + self.locked_s
 
-    @property
+    @cached_property
+    def by_priority(self) -> Ints:
+        """All nodes, by submission and then by rank."""
+        return np.lexsort((self.rank, self.submission))
+
+    @cached_property
     def users(self) -> Ints:
         """The node that each entry of ``inputs`` feeds."""
         return np.repeat(np.arange(len(self)), np.diff(self.input_start))
@@ -112,7 +118,7 @@ class Steps:
     barrier: Flags  # of a P2P shuffle
     warm_idle_s: Floats  # paid once per worker, by its first task of the step
     warm_gil_s: Floats
-    warm_setup_s: Floats  # the same, on the worker's loop: imports while unpacking the task
+    warm_setup_s: Floats  # imports that a worker's loop must have spent, in all, to unpack it
     crowding: Floats  # each other task of the step that runs at once adds this share to a task
 
 
@@ -130,6 +136,7 @@ class Overheads:
     to_scheduler_s: float
     fetch_s: float  # of one fetch between workers, whatever its size
     fetch_cpu_s: float  # of each of the two loops, per fetch
+    connect_s: float  # more, for the first fetch between two workers
     fetch_byte_s: float  # per byte on one worker's link
     spill_byte_s: float
     unspill_byte_s: float

@@ -1,0 +1,141 @@
+"""From traces to a Job: the recorded pool is taken out, and what belongs to the job stays."""
+
+import dataclasses
+from collections.abc import Sequence
+
+import numpy as np
+
+from dasklimits.errors import LimitsError
+from dasklimits.replay import patterns
+from dasklimits.replay.durations import Costs, own_costs
+from dasklimits.replay.job import Client, Job, Nodes, Pool, Steps
+from dasklimits.replay.nesting import cut_parents
+from dasklimits.replay.overheads import measure_overheads
+from dasklimits.replay.uncovered import uncovered
+from dasklimits.trace.model import Flags, Floats, Ints, Outcome, Trace
+
+
+def build_job(traces: Sequence[Trace]) -> Job:
+    """The job of the first trace. Others, of the same job on other pools, teach it crowding."""
+    trace = traces[0]
+    names = {step.name for step in trace.steps}
+    if any(names.isdisjoint(step.name for step in other.steps) for other in traces[1:]):
+        raise LimitsError("These traces share no step. Give traces of one job, on different pools.")
+    costs, hidden_locks, warm_idle_s, warm_gil_s = _costs(trace)
+    others = [(other, _costs(other)[0]) for other in traces[1:]]
+    crowding = patterns.learn_crowding([(trace, costs), *others])
+    setup_s, warm_setup_s = patterns.find_setups(trace)
+    own = np.flatnonzero(trace.submissions.parent < 0)
+    nodes = _nodes(trace, own, costs, setup_s)
+    limits = [worker.memory_limit for worker in trace.workers]
+    return Job(
+        nodes=cut_parents(trace, nodes),
+        client=_client(trace, own, nodes.wanted),
+        steps=Steps(
+            name=tuple(step.name for step in trace.steps),
+            known_s=np.array([-1.0 if s.known_s is None else s.known_s for s in trace.steps]),
+            barrier=np.array([step.barrier for step in trace.steps], bool),
+            warm_idle_s=warm_idle_s,
+            warm_gil_s=warm_gil_s,
+            warm_setup_s=warm_setup_s,
+            crowding=crowding,
+        ),
+        overheads=measure_overheads(trace),
+        settings=trace.settings,
+        restrictions=trace.restrictions,
+        leases=tuple(lock.leases for lock in trace.locks) + (1,) * hidden_locks,
+        workers=trace.workers,
+        pool=recorded_pool(trace),
+        quota=_quota(trace),
+        memory_limit=min(limits, default=0),
+        recorded_wall_s=trace.wall_s,
+        uncovered=tuple(uncovered(trace)),
+    )
+
+
+def recorded_pool(trace: Trace) -> Pool:
+    """A pool that changed size counts by its mean over the job."""
+    if not trace.workers:
+        return Pool(1)
+    present = [
+        min(trace.wall_s if w.left is None else w.left, trace.wall_s) - max(w.joined, 0)
+        for w in trace.workers
+    ]
+    workers = sum(present) / trace.wall_s if trace.wall_s > 0 else len(present)
+    threads = np.mean([worker.threads for worker in trace.workers])
+    cores = {worker.host: worker.cores or 0 for worker in trace.workers}
+    return Pool(
+        max(1, round(workers)),
+        max(1, round(threads)),
+        sum(cores.values()) if all(cores.values()) else None,
+    )
+
+
+def _quota(trace: Trace) -> float | None:
+    quotas = [worker.quota or 0.0 for worker in trace.workers]
+    return float(np.mean(quotas)) if quotas and all(quotas) else None
+
+
+def _costs(trace: Trace) -> tuple[Costs, int, Floats, Floats]:
+    costs = own_costs(trace, _quota(trace))
+    hidden_locks = patterns.find_hidden_locks(trace, costs, len(trace.locks))
+    return costs, hidden_locks, *patterns.take_warm_ups(trace, costs)
+
+
+def _nodes(trace: Trace, own: Ints, costs: Costs, setup_s: Floats) -> Nodes:
+    """``own`` lists the client's submissions. Those of tasks count with the client's one before."""
+    tasks = trace.tasks
+    data = (tasks.outcome == Outcome.DATA) | (tasks.submission < 0)
+    submission = np.maximum(np.searchsorted(own, tasks.submission, side="right") - 1, 0)
+    submission = np.where(data, -1, np.minimum(submission, len(own) - 2))
+    wanted = tasks.wanted & ~data & (trace.submissions.parent[tasks.submission] < 0)
+    freed_by = np.searchsorted(trace.submissions.ready[own], tasks.released)
+    return Nodes(
+        input_start=tasks.input_start,
+        inputs=tasks.inputs,
+        row=np.arange(len(tasks)),
+        step=tasks.step,
+        submission=submission,
+        home=tasks.worker,
+        nbytes=np.maximum(tasks.nbytes, 0).astype(float),
+        wanted=wanted,
+        freed_by=np.where(wanted | data, np.minimum(freed_by, len(own) - 1), -1),
+        recorded_start=np.nan_to_num(tasks.start),
+        recorded_s=np.where(data, 0.0, np.nan_to_num(tasks.duration)),
+        **{field.name: getattr(costs, field.name) for field in dataclasses.fields(costs)},
+        setup_s=setup_s,
+        rank=_ranks(trace),
+        group=np.maximum(tasks.group, 0),
+        group_size=tasks.group_size,
+        few_inputs=tasks.few_inputs,
+        data_producer=tasks.data_producer,
+        restriction=tasks.restriction,
+        shard=tasks.shard,
+        shuffled=np.nan_to_num(tasks.shuffled),
+    )
+
+
+def _ranks(trace: Trace) -> Ints:
+    tasks = trace.tasks
+    keys = np.nan_to_num([tasks.order, tasks.generation, -tasks.user_priority])
+    order = np.lexsort(keys)
+    ranks = np.zeros(len(tasks), np.int64)
+    ranks[order[1:]] = np.cumsum((np.diff(keys[:, order]) != 0).any(axis=0))
+    return ranks
+
+
+def _client(trace: Trace, own: Ints, wanted: Flags) -> Client:
+    rows = trace.submissions
+    sent, received, ready = rows.sent[own], rows.received[own], rows.ready[own]
+    results = np.sort(trace.tasks.reported[wanted])
+    awaited = np.searchsorted(results, np.minimum(rows.woke[own], sent), side="right")
+    # Graphs that arrive together are unpacked side by side: count each stretch of time once.
+    unpacked = np.concatenate([[0], np.maximum.accumulate(ready)[:-1]])
+    return Client(
+        busy_s=np.clip(rows.busy[own], 0, np.maximum(np.diff(sent, prepend=0), 0)),
+        awaited=awaited,
+        think_s=np.maximum(sent - np.concatenate([[0], results])[awaited], 0),
+        lag_s=np.maximum(received - sent, 0),
+        unpack_s=np.maximum(ready - np.maximum(received, unpacked), 0),
+        nbytes=rows.nbytes[own],
+    )

@@ -1,0 +1,118 @@
+"""Take each recorded duration apart: what is the task's own, and what was waiting for others."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from dasklimits.trace.model import Floats, Ints, Outcome, Trace
+
+BRIEF_S = 0.0003  # so little CPU time is Dask's own wrapping of the task, which holds the GIL
+
+
+@dataclass
+class Costs:
+    """Per task. The columns of the same names in Nodes."""
+
+    idle_s: Floats
+    gil_s: Floats
+    cpu_s: Floats
+    width: Floats
+    lock: Ints
+    locked_s: Floats
+
+    @property
+    def work_s(self) -> Floats:
+        return self.idle_s + self.gil_s + self.cpu_s + self.locked_s
+
+
+def own_costs(trace: Trace, quota: float | None) -> Costs:
+    tasks = trace.tasks
+    duration = np.where(tasks.outcome == Outcome.DATA, 0.0, np.nan_to_num(tasks.duration))
+    cpu = np.clip(np.nan_to_num(tasks.cpu), 0, duration)
+    core_wait = np.clip(np.nan_to_num(tasks.core_wait), 0, duration - cpu)
+    if quota and quota < 1:
+        # Some kernels count the time that a container is throttled as neither CPU nor queue.
+        core_wait = np.clip(cpu / quota - cpu, core_wait, duration - cpu)
+    lock_wait = np.clip(np.nan_to_num(tasks.lock_wait), 0, duration - cpu - core_wait)
+    idle = np.maximum(duration - cpu - core_wait - lock_wait, 0)
+
+    gil_share = np.where(cpu < BRIEF_S, 1.0, _gil_share(trace, duration, cpu + core_wait))
+    idle -= _gil_wait(trace, duration, idle, gil_share * (cpu + core_wait))
+
+    # A task that hands its work to native threads seems idle while they run.
+    native = np.maximum(np.nan_to_num(tasks.native_cpu), 0)
+    native[_step_ratio(trace, native, duration) < 0.1] = 0
+    handed = np.minimum(idle, native)
+    free = cpu * (1 - gil_share) + handed
+    most = max((worker.cores or 1024 for worker in trace.workers), default=1)
+    width = np.clip((cpu * (1 - gil_share) + native) / np.maximum(free, 1e-9), 1, most)
+
+    costs = Costs(
+        idle - handed, cpu * gil_share, free, width, tasks.lock.copy(), np.zeros(len(cpu))
+    )
+    for lock in range(len(trace.locks)):
+        rows = np.flatnonzero(tasks.lock == lock)
+        if len(rows):
+            # The shortest wait is the cost of asking, which no pool avoids.
+            asking_s = lock_wait[rows].min() if len(rows) > 1 else 0.0
+            costs.idle_s[rows] += asking_s
+            hold(costs, rows, np.nan_to_num(tasks.lock_held[rows]) + asking_s / 2)
+    return costs
+
+
+def hold(costs: Costs, rows: Ints, seconds: Floats) -> None:
+    """Count this much of the tasks' time as spent under their lock: first the idle part."""
+    locked = np.clip(seconds, 0, costs.work_s[rows])
+    from_idle = np.minimum(locked, costs.idle_s[rows])
+    on_cpu = costs.gil_s[rows] + costs.cpu_s[rows]
+    kept = np.clip(1 - (locked - from_idle) / np.maximum(on_cpu, 1e-12), 0, 1)
+    costs.idle_s[rows] -= from_idle
+    costs.gil_s[rows] *= kept
+    costs.cpu_s[rows] *= kept
+    costs.locked_s[rows] = locked
+
+
+def groups_of(labels: Ints, least: int = 1) -> Iterator[tuple[int, Ints]]:
+    """Each label from 0 up that has at least ``least`` rows, with those rows in order."""
+    order = np.argsort(labels, kind="stable")
+    values, starts, counts = np.unique(labels[order], return_index=True, return_counts=True)
+    for index in np.flatnonzero((counts >= least) & (values >= 0)):
+        yield int(values[index]), order[starts[index] : starts[index] + counts[index]]
+
+
+def concurrency(start: Floats, duration: Floats) -> Floats:
+    """How many of these intervals were open, on average, during each of them."""
+    stop = start + duration
+    times = np.concatenate([start, stop])
+    order = np.argsort(times, kind="stable")
+    running = np.cumsum(np.where(order < len(start), 1, -1))
+    area = np.empty(len(times))
+    area[order] = np.concatenate([[0], np.cumsum(running[:-1] * np.diff(times[order]))])
+    return np.maximum((area[len(start) :] - area[: len(start)]) / np.maximum(duration, 1e-9), 1)
+
+
+def _step_ratio(trace: Trace, top: Floats, bottom: Floats) -> Floats:
+    """Per task, the ratio of two sums over its step."""
+    step = trace.tasks.step
+    return (np.bincount(step, top) / np.maximum(np.bincount(step, bottom), 1e-12))[step]
+
+
+def _gil_share(trace: Trace, duration: Floats, runnable: Floats) -> Floats:
+    """The share of a step's CPU time for which it holds the GIL. Unsampled, it is a half."""
+    step = trace.tasks.step
+    samples = np.bincount(step, np.nan_to_num(trace.tasks.gil_samples))[step]
+    held = np.bincount(step, np.nan_to_num(trace.tasks.gil_held))[step]
+    share = held / np.maximum(samples, 1) * _step_ratio(trace, duration, runnable)
+    return np.where(samples < 1, 0.5, np.where(share > 0.9, 1.0, np.maximum(share, 0)))
+
+
+def _gil_wait(trace: Trace, duration: Floats, idle: Floats, holding: Floats) -> Floats:
+    """For each second that a task holds the GIL, it waits up to one for each task beside it."""
+    tasks = trace.tasks
+    others = np.zeros(len(tasks))
+    if any(worker.threads > 1 for worker in trace.workers):
+        for _, rows in groups_of(tasks.worker, least=2):
+            others[rows] = concurrency(np.nan_to_num(tasks.start[rows]), duration[rows]) - 1
+    share = _step_ratio(trace, holding * others, idle)
+    return idle * np.where(share > 0.8, 1.0, share)

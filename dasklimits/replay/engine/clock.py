@@ -1,0 +1,89 @@
+"""Time: timers, shared cores, event loops and batched messages."""
+
+from dasklimits.replay.engine.heaps import push_event
+from dasklimits.replay.engine.state import NONE, State, World
+
+# An event is a kind in the low bits, and a task, worker or submission above them.
+KIND_BITS = 5
+(
+    GRAPH_SENT,
+    RESULTS_SENT,
+    TASKS_SENT,
+    INPUTS_SENT,
+    STEAL_TIMER,
+    IDLE_DONE,
+    GIL_DONE,
+    CPU_DONE,
+    LOCK_DONE,
+    # These end a piece of work on the scheduler's loop ...
+    GRAPH_READ,
+    RESULTS_READ,
+    # ... and these on a worker's.
+    TASKS_READ,
+    INPUTS_READ,
+    TASK_ENDED,
+    CHORE_DONE,
+) = range(15)
+
+SWITCH_INTERVAL_S = 0.005  # how long a loop waits for the GIL behind pure Python
+TIMER_SLACK_S = 0.001  # epoll rounds a time-out up to a whole millisecond
+
+
+def chance(world: World) -> float:
+    """The next number in [0, 1) of the replay's own seeded sequence."""
+    world.random = (world.random * 1103515245 + 12345) & 0x7FFFFFFF
+    return world.random / 0x80000000
+
+
+def at(s: State, time: float, kind: int, subject: int) -> None:
+    push_event(s.wall_times, s.wall_events, time, subject << KIND_BITS | kind)
+
+
+def at_cpu(s: State, time: float, kind: int, subject: int) -> None:
+    push_event(s.cpu_times, s.cpu_events, time, subject << KIND_BITS | kind)
+
+
+def serve(s: State, owner: int, cost_s: float, kind: int, subject: int) -> None:
+    """Queue CPU work on an event loop. The event fires when the loop has done it."""
+    world, loop = s.world[0], s.loops[owner]
+    if loop.pending == 0:
+        world.on_cpu += 1
+    loop.pending += 1
+    # The nanosecond keeps work that costs nothing in its order.
+    loop.free = max(loop.free, world.cpu_clock) + cost_s + 1e-9
+    at_cpu(s, loop.free, kind, subject)
+
+
+def served(s: State, owner: int) -> None:
+    loop = s.loops[owner]
+    loop.pending -= 1
+    if loop.pending == 0:
+        s.world[0].on_cpu -= 1
+
+
+def open_batch(s: State, channel: int) -> None:
+    """BatchedSend: an idle stream sends at once, a busy one when its spacing has passed."""
+    world, stream = s.world[0], s.streams[channel]
+    if stream.flush < world.now:
+        due = stream.flush + stream.spacing_s
+        if due > world.now:
+            stream.flush = due + TIMER_SLACK_S * chance(world)
+        else:
+            stream.flush = world.now
+        stream.last = NONE
+
+
+def send(s: State, channel: int, kind: int, t: int) -> None:
+    """Add a message about task ``t`` to a stream. A batch arrives as one event, of its first."""
+    world, stream = s.world[0], s.streams[channel]
+    open_batch(s, channel)
+    s.tasks[t].next_message = NONE
+    if stream.last == NONE or stream.spacing_s == 0:
+        arrival = stream.flush + world.latency_s + 1e-9
+        worker = s.workers[s.tasks[t].worker]
+        if worker.gil_count > 0 and stream.spacing_s > 0:
+            arrival += min(SWITCH_INTERVAL_S, max(0.0, worker.gil_due - world.cpu_clock))
+        at(s, arrival, kind, t)
+    else:
+        s.tasks[stream.last].next_message = t
+    stream.last = t

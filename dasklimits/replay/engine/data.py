@@ -1,0 +1,138 @@
+"""Where results are, and what it takes to fetch them."""
+
+from dasklimits.replay.engine.clock import CHORE_DONE, open_batch, serve
+from dasklimits.replay.engine.state import NEVER, NONE, State
+
+LARGE_BYTES = 1e6  # only larger fetches move Dask's estimate of the bandwidth
+
+
+def find_replica(s: State, t: int, w: int) -> int:
+    replica = s.tasks[t].first_replica
+    while replica != NONE and s.replica_worker[replica] != w:
+        replica = s.next_replica[replica]
+    return replica
+
+
+def add_replica(s: State, t: int, w: int, arrival: float) -> None:
+    """A copy of a result on a worker. One that is needed but not yet asked for arrives NEVER."""
+    world, task = s.world[0], s.tasks[t]
+    replica = world.replicas
+    world.replicas += 1
+    s.replica_worker[replica] = w
+    s.replica_arrival[replica] = arrival
+    s.next_replica[replica] = task.first_replica
+    task.first_replica = replica
+    if arrival < NEVER:
+        store(s, w, task.nbytes)
+
+
+def store(s: State, w: int, nbytes: float) -> None:
+    world, worker = s.world[0], s.workers[w]
+    worker.stored_bytes += nbytes
+    if worker.stored_bytes > world.peak_bytes:
+        world.peak_bytes = worker.stored_bytes
+    over = min(nbytes, worker.stored_bytes - world.spill_bytes)
+    if over > 0 and world.spill_byte_s > 0:
+        serve(s, w, over * world.spill_byte_s, CHORE_DONE, w)
+
+
+def unspill_s(s: State, t: int) -> float:
+    """Reading a task's inputs back from disk, and writing out what they displace."""
+    world, task = s.world[0], s.tasks[t]
+    stored = s.workers[task.worker].stored_bytes
+    if stored <= world.spill_bytes:
+        return 0.0
+    return input_bytes(s, t) * (1 - world.spill_bytes / stored) * world.unspill_byte_s
+
+
+def let_go(s: State, t: int) -> None:
+    """One holder fewer. After the last, the scheduler tells each worker to free its copy."""
+    task = s.tasks[t]
+    task.holders -= 1
+    if task.holders == 0:
+        replica = task.first_replica
+        while replica != NONE:
+            if s.replica_arrival[replica] < NEVER:
+                w = s.replica_worker[replica]
+                s.workers[w].stored_bytes -= task.nbytes
+                open_batch(s, w)
+            replica = s.next_replica[replica]
+
+
+def input_bytes(s: State, t: int) -> float:
+    task = s.tasks[t]
+    total = 0.0
+    for edge in range(task.first_input, task.end_input):
+        total += s.tasks[s.inputs[edge]].nbytes
+    return total
+
+
+def comm_cost_s(s: State, t: int, w: int) -> float:
+    """SchedulerState.get_comm_cost"""
+    world, task = s.world[0], s.tasks[t]
+    missing = 0.0
+    for edge in range(task.first_input, task.end_input):
+        replica = find_replica(s, s.inputs[edge], w)
+        if replica == NONE or s.replica_arrival[replica] > world.now:
+            missing += s.tasks[s.inputs[edge]].nbytes
+    return missing / world.bandwidth
+
+
+def fetch_inputs(s: State, t: int) -> float:
+    """WorkerState._ensure_communicating. Returns when the last input of the task is there."""
+    task = s.tasks[t]
+    last = 0.0
+    for edge in range(task.first_input, task.end_input):
+        wanted = s.inputs[edge]
+        replica = find_replica(s, wanted, task.worker)
+        if s.replica_arrival[replica] == NEVER:
+            s.replica_arrival[replica] = fetch(s, wanted, task.worker)
+        last = max(last, s.replica_arrival[replica])
+    return last
+
+
+def fetch(s: State, t: int, w: int) -> float:
+    world, nbytes = s.world[0], s.tasks[t].nbytes
+    source = least_busy_holder(s, t)
+    latency_s = world.fetch_s
+    # Keys that one batch of tasks needs from one worker travel together.
+    if s.workers[source].stamp != world.stamp:
+        s.workers[source].stamp = world.stamp
+        cpu_s = world.fetch_cpu_s
+        if world.connect_s > 0 and not s.connected[w * world.workers + source]:
+            s.connected[w * world.workers + source] = True
+            cpu_s += world.connect_s / 2
+            latency_s += world.connect_s
+        serve(s, source, cpu_s, CHORE_DONE, source)
+        serve(s, w, cpu_s, CHORE_DONE, w)
+        open_batch(s, world.workers + w)
+    if nbytes > LARGE_BYTES and world.fetch_byte_s > 0:
+        measured = nbytes / (latency_s + nbytes * world.fetch_byte_s)
+        world.bandwidth += (measured - world.bandwidth) * 0.05 / world.workers
+    store(s, w, nbytes)
+    return move(s, source, w, nbytes) + latency_s
+
+
+def least_busy_holder(s: State, t: int) -> int:
+    now = s.world[0].now
+    best = NONE
+    replica = s.tasks[t].first_replica
+    while replica != NONE:
+        w = s.replica_worker[replica]
+        if s.replica_arrival[replica] <= now and (
+            best == NONE or s.workers[w].link_free < s.workers[best].link_free
+        ):
+            best = w
+        replica = s.next_replica[replica]
+    return best
+
+
+def move(s: State, source: int, target: int, nbytes: float) -> float:
+    """When the bytes have crossed. They take time from both workers' links, and shared cores."""
+    world, sender, receiver = s.world[0], s.workers[source], s.workers[target]
+    seconds = nbytes * world.fetch_byte_s
+    world.moved_bytes += nbytes
+    sender.link_free = max(sender.link_free, world.now) + seconds
+    receiver.link_free = max(receiver.link_free, world.now) + seconds
+    world.link_free = max(world.link_free, world.now) + seconds * 2 / max(2.0, world.cores)
+    return max(sender.link_free, receiver.link_free, world.link_free)

@@ -1,0 +1,84 @@
+"""The main loop: take the next event by either clock, and hand it to its rule."""
+
+from dasklimits.replay.engine import clock, scheduler, stealing, worker
+from dasklimits.replay.engine.data import add_replica
+from dasklimits.replay.engine.heaps import pop_event
+from dasklimits.replay.engine.state import IN_MEMORY, NEVER, NONE, State
+
+
+def run(s: State) -> None:
+    world = s.world[0]
+    place_data(s)
+    for c in range(len(s.clients)):
+        scheduler.submit_next(s, c)
+    if world.next_steal < NEVER:
+        clock.at(s, world.next_steal, clock.STEAL_TIMER, 0)
+    while s.wall_events[0] or s.cpu_events[0]:
+        speed = world.cores / world.on_cpu if world.on_cpu > world.cores else 1.0
+        by_wall = s.wall_times[1] if s.wall_events[0] else NEVER
+        by_cpu = NEVER
+        if s.cpu_events[0]:
+            by_cpu = world.now + max(0.0, s.cpu_times[1] - world.cpu_clock) / speed
+        if by_cpu <= by_wall:
+            world.now = by_cpu
+            world.cpu_clock = max(world.cpu_clock, s.cpu_times[1])
+            event = pop_event(s.cpu_times, s.cpu_events)
+        else:
+            world.cpu_clock += (by_wall - world.now) * speed
+            world.now = by_wall
+            event = pop_event(s.wall_times, s.wall_events)
+        kind, subject = event & (1 << clock.KIND_BITS) - 1, event >> clock.KIND_BITS
+        if kind != clock.STEAL_TIMER:
+            handle(s, kind, subject)
+        elif s.wall_events[0] or s.cpu_events[0]:
+            stealing.on_timer(s, min(by_cpu, s.wall_times[1] if s.wall_events[0] else NEVER))
+
+
+def place_data(s: State) -> None:
+    for t in range(len(s.tasks)):
+        task = s.tasks[t]
+        if task.state == IN_MEMORY:
+            for w in range(s.world[0].workers):
+                if task.worker in (w, NONE):
+                    add_replica(s, t, w, 0.0)
+
+
+def handle(s: State, kind: int, subject: int) -> None:
+    world = s.world[0]
+    if kind == clock.IDLE_DONE:
+        worker.take_gil(s, subject)
+    elif kind == clock.GIL_DONE:
+        worker.release_gil(s, subject)
+    elif kind == clock.TASK_ENDED:
+        clock.served(s, s.tasks[subject].worker)
+        worker.end_task(s, subject)
+    elif kind == clock.RESULTS_SENT:
+        scheduler.read_results(s, subject)
+    elif kind == clock.RESULTS_READ:
+        clock.served(s, world.workers)
+        scheduler.accept_results(s, subject)
+    elif kind == clock.TASKS_SENT:
+        worker.read_tasks(s, subject)
+    elif kind == clock.TASKS_READ:
+        clock.served(s, s.tasks[subject].worker)
+        worker.accept_tasks(s, subject)
+    elif kind == clock.CHORE_DONE:
+        clock.served(s, subject)
+    elif kind == clock.INPUTS_SENT:
+        clock.serve(s, subject & worker.WORKER_MASK, 0.0, clock.INPUTS_READ, subject)
+    elif kind == clock.INPUTS_READ:
+        clock.served(s, subject & worker.WORKER_MASK)
+        worker.accept_inputs(s, subject >> worker.WORKER_BITS, subject & worker.WORKER_MASK)
+    elif kind == clock.CPU_DONE:
+        world.on_cpu -= s.tasks[subject].width
+        worker.take_lock(s, subject)
+    elif kind == clock.LOCK_DONE:
+        worker.stop(s, subject)
+    elif kind == clock.GRAPH_SENT:
+        row = s.clients[subject].row
+        clock.serve(s, world.workers, s.submissions[row].unpack_s, clock.GRAPH_READ, row)
+        s.clients[subject].row += 1
+        scheduler.submit_next(s, subject)
+    elif kind == clock.GRAPH_READ:
+        clock.served(s, world.workers)
+        scheduler.accept_graph(s, subject)

@@ -1,0 +1,91 @@
+"""The scheduler's loop, which takes graphs from clients and results from workers."""
+
+from dasklimits.replay.engine.clock import GRAPH_SENT, RESULTS_READ, at, serve
+from dasklimits.replay.engine.data import add_replica, let_go
+from dasklimits.replay.engine.occupancy import add_duration, unassign
+from dasklimits.replay.engine.placement import fill_slots, place
+from dasklimits.replay.engine.state import IN_MEMORY, NONE, State
+from dasklimits.replay.engine.stealing import level_at_once
+
+
+def submit_next(s: State, c: int) -> None:
+    """A client sends its next graph, or ends, once it has the results that it had waited for."""
+    world, client = s.world[0], s.clients[c]
+    row = s.submissions[client.row]
+    client.blocked = client.results < row.awaited
+    if client.blocked:
+        return
+    had_results = s.results[client.first_result + row.awaited - 1] if row.awaited else 0.0
+    client.sent = max(client.sent + row.busy_s, had_results + row.think_s)
+    if client.row == client.last_row:
+        world.wall_s = max(world.wall_s, client.sent)
+    else:
+        at(s, max(world.now, client.sent + row.lag_s), GRAPH_SENT, c)
+
+
+def accept_graph(s: State, submission: int) -> None:
+    """Scheduler.update_graph"""
+    row = s.submissions[submission]
+    for index in range(row.first_freed, row.end_freed):
+        let_go(s, s.freed[index])
+    for index in range(row.first_task, row.end_task):
+        t = s.submitted[index]
+        task = s.tasks[t]
+        for edge in range(task.first_input, task.end_input):
+            source = s.tasks[s.inputs[edge]]
+            if source.state != IN_MEMORY:
+                task.waiting_on += 1
+                s.next_user[edge] = NONE
+                if source.first_user == NONE:
+                    source.first_user = edge
+                else:
+                    s.next_user[source.last_user] = edge
+                source.last_user = edge
+        if task.waiting_on == 0:
+            place(s, t)
+
+
+def read_results(s: State, first: int) -> None:
+    world = s.world[0]
+    cost_s = world.scheduler_batch_s
+    t = first
+    while t != NONE:
+        cost_s += world.scheduler_task_s
+        t = s.tasks[t].next_message
+    serve(s, world.workers, cost_s, RESULTS_READ, first)
+
+
+def accept_results(s: State, first: int) -> None:
+    t = first
+    while t != NONE:
+        accept_result(s, t)
+        t = s.tasks[t].next_message
+    if s.world[0].balanced:
+        level_at_once(s)
+
+
+def accept_result(s: State, t: int) -> None:
+    """Scheduler.handle_task_finished"""
+    world, task = s.world[0], s.tasks[t]
+    world.last_change = world.now
+    add_duration(s, task.step, task.stop - task.start)
+    unassign(s, t)
+    task.state = IN_MEMORY
+    add_replica(s, t, task.worker, world.now)
+    let_go(s, t)
+    for edge in range(task.first_input, task.end_input):
+        let_go(s, s.inputs[edge])
+    edge = task.first_user
+    while edge != NONE:
+        user = s.tasks[s.user[edge]]
+        user.waiting_on -= 1
+        if user.waiting_on == 0:
+            place(s, s.user[edge])
+        edge = s.next_user[edge]
+    fill_slots(s, task.worker)
+    if task.wanted:
+        client = s.clients[task.client]
+        s.results[client.first_result + client.results] = world.now
+        client.results += 1
+        if client.blocked:
+            submit_next(s, task.client)

@@ -1,0 +1,250 @@
+"""All that a replay knows. Each class is a record; a field with no value given starts at 0."""
+
+from dataclasses import dataclass
+from typing import NamedTuple
+
+NONE = -1
+NEVER = float("inf")
+
+# Task.state
+WAITING, QUEUED, SENT, FETCHING, READY, RUNNING, FINISHED, IN_MEMORY = range(8)
+
+# A task is stolen at most this often, which bounds the number of replicas and events.
+MOST_STEALS = 3
+
+
+@dataclass(slots=True)
+class Task:
+    state: int
+    waiting_on: int
+    holders: int  # users still to run, and the client
+    worker: int
+    step: int
+    first_input: int
+    end_input: int
+    nbytes: float
+    rank: int
+    restriction: int
+    pinned: int  # the worker that a shuffle gives it
+    group: int
+    rootish: bool
+    wanted: bool
+    client: int
+
+    idle_s: float
+    gil_s: float
+    cpu_s: float
+    width: float
+    lock: int
+    locked_s: float
+    setup_s: float
+    shuffled: float
+
+    ready: float
+    start: float
+    stop: float
+    fetched: float
+    fetching_bytes: float
+    steals: int
+    steal_level: int
+
+    # Links. A task is in one batch of messages, one heap and one worker's list at a time.
+    first_user: int
+    last_user: int
+    first_replica: int
+    next_message: int
+    key: float
+    child: int
+    sibling: int
+    before: int
+    after: int
+
+
+@dataclass(slots=True)
+class Worker:
+    # As the scheduler sees it.
+    processing: int
+    first_task: int
+    first_load: int
+    needed_bytes: float
+    stored_bytes: float
+    idle: bool
+    saturated: bool
+
+    # As it is.
+    running: int
+    ready: int  # heap
+    constrained: int  # heap
+    link_free: float
+    imported_s: float
+    gil_tasks: int  # heap
+    gil_count: int
+    gil_clock: float
+    gil_seen: float
+    gil_due: float
+
+    # Scratch.
+    stamp: int
+    held_bytes: float
+    occupancy: float
+    incoming: int
+    thief: bool
+
+
+@dataclass(slots=True)
+class Loop:
+    """An event loop, which does one thing at a time: one per worker, then the scheduler's."""
+
+    free: float
+    pending: int
+
+
+@dataclass(slots=True)
+class Stream:
+    """Batched messages: stream w goes to worker w, and stream workers + w comes from it."""
+
+    flush: float
+    spacing_s: float
+    last: int
+
+
+@dataclass(slots=True)
+class Step:
+    average_s: float
+    longest_s: float
+    estimate_s: float
+    processing: int
+    stealable: bool
+    barrier: bool
+    warm: int  # its column of State.warmed, if it has a warm-up
+    warm_idle_s: float
+    warm_gil_s: float
+    warm_setup_s: float
+    crowding: float
+
+
+@dataclass(slots=True)
+class Group:
+    share: int  # of its tasks for each worker, when queuing is off
+    last_worker: int
+    left: int
+
+
+@dataclass(slots=True)
+class Restriction:
+    loose: bool
+    resource: int
+    need: float  # as a share of a worker's supply
+
+
+@dataclass(slots=True)
+class Submission:
+    busy_s: float
+    awaited: int
+    think_s: float
+    lag_s: float
+    unpack_s: float
+    first_task: int  # of State.submitted
+    end_task: int
+    first_freed: int  # of State.freed
+    end_freed: int
+
+
+@dataclass(slots=True)
+class Client:
+    row: int
+    last_row: int
+    sent: float
+    blocked: bool
+    results: int
+    first_result: int  # of State.results
+
+
+@dataclass(slots=True)
+class World:
+    now: float
+    cpu_clock: float  # runs slower than `now` while more threads want a core than there are
+    on_cpu: float
+    cores: float
+    quota: float
+    workers: int
+    threads: int
+    slots: int  # tasks per worker before root tasks queue; 0 when queuing is off
+    free_slots: int
+    queue: int  # heap
+    assigned: int
+    arrivals: int
+    stamp: int
+    occupancy: float
+    bandwidth: float
+    unknown_task_s: float
+    steal_interval_s: float
+    next_steal: float
+    last_change: float
+    balanced: bool
+    random: int
+    warm_steps: int
+    resources: int
+    most_leases: int
+    spill_bytes: float
+    link_free: float
+    replicas: int
+    loads: int
+
+    scheduler_task_s: float
+    scheduler_batch_s: float
+    worker_task_s: float
+    worker_batch_s: float
+    handoff_s: float
+    latency_s: float
+    fetch_s: float
+    fetch_cpu_s: float
+    connect_s: float
+    fetch_byte_s: float
+    spill_byte_s: float
+    unspill_byte_s: float
+
+    wall_s: float
+    peak_bytes: float
+    moved_bytes: float
+    steals: int
+
+
+class State(NamedTuple):
+    world: list[World]  # one
+    tasks: list[Task]
+    workers: list[Worker]
+    loops: list[Loop]
+    streams: list[Stream]
+    steps: list[Step]
+    groups: list[Group]
+    restrictions: list[Restriction]
+    submissions: list[Submission]
+    clients: list[Client]
+
+    inputs: list[int]  # by edge
+    user: list[int]  # by edge
+    next_user: list[int]  # by edge
+    submitted: list[int]  # tasks, by submission and then by priority
+    freed: list[int]
+    results: list[float]  # when each client had its first, second, ... result
+    allowed: list[bool]  # by restriction and worker
+    used: list[float]  # by worker and resource
+    leases: list[float]  # when each lease of each lock is next free
+    warmed: list[float]  # by worker and warm step
+    connected: list[bool]  # by worker and worker
+    scratch: list[int]
+
+    # Linked lists: the copies of each result, and each worker's count of tasks by step.
+    replica_worker: list[int]
+    replica_arrival: list[float]
+    next_replica: list[int]
+    load_step: list[int]
+    load_count: list[int]
+    next_load: list[int]
+
+    # Two heaps of events: one by the wall clock, one by the CPU clock.
+    wall_times: list[float]
+    wall_events: list[int]
+    cpu_times: list[float]
+    cpu_events: list[int]

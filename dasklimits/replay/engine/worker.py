@@ -1,0 +1,237 @@
+"""A worker: it fetches inputs, runs tasks by priority, and shares its GIL among its threads."""
+
+from dasklimits.replay.engine.clock import (
+    CHORE_DONE,
+    CPU_DONE,
+    GIL_DONE,
+    IDLE_DONE,
+    INPUTS_SENT,
+    LOCK_DONE,
+    RESULTS_SENT,
+    TASK_ENDED,
+    TASKS_READ,
+    at,
+    at_cpu,
+    send,
+    serve,
+)
+from dasklimits.replay.engine.data import fetch_inputs, move, unspill_s
+from dasklimits.replay.engine.heaps import pop_task, push_task
+from dasklimits.replay.engine.placement import TIES
+from dasklimits.replay.engine.state import FETCHING, FINISHED, NONE, READY, RUNNING, State
+
+# An event about a task's inputs names its worker too, as the task may be stolen meanwhile.
+WORKER_BITS = 16
+WORKER_MASK = (1 << WORKER_BITS) - 1
+
+
+def read_tasks(s: State, first: int) -> None:
+    """A batch of tasks arrives. Half of a task's cost to the loop falls here, half at its end."""
+    world = s.world[0]
+    w = s.tasks[first].worker
+    cost_s = world.worker_batch_s
+    t = first
+    while t != NONE:
+        task = s.tasks[t]
+        cost_s += world.worker_task_s / 2 + task.setup_s
+        missing_s = s.steps[task.step].warm_setup_s - s.workers[w].imported_s
+        if missing_s > 0:
+            s.workers[w].imported_s += missing_s
+            cost_s += missing_s
+        t = task.next_message
+    serve(s, w, cost_s / min(world.quota, 1.0), TASKS_READ, first)
+
+
+def accept_tasks(s: State, first: int) -> None:
+    """WorkerState._handle_compute_task"""
+    world = s.world[0]
+    world.stamp += 1
+    t = first
+    while t != NONE:
+        task = s.tasks[t]
+        task.state = FETCHING
+        task.fetched = fetch_inputs(s, t)
+        if task.fetched > world.now:
+            at(s, task.fetched, INPUTS_SENT, t << WORKER_BITS | task.worker)
+        else:
+            make_ready(s, t)
+        t = task.next_message
+
+
+def accept_inputs(s: State, t: int, w: int) -> None:
+    task = s.tasks[t]
+    if task.state == FETCHING and task.worker == w and task.fetched <= s.world[0].now:
+        make_ready(s, t)
+
+
+def make_ready(s: State, t: int) -> None:
+    """Of tasks with equal priority, a worker runs the latest first."""
+    world, task = s.world[0], s.tasks[t]
+    task.state = READY
+    s.workers[task.worker].needed_bytes -= task.fetching_bytes
+    task.fetching_bytes = 0.0
+    world.arrivals += 1
+    push_ready(s, t, task.rank * TIES - world.arrivals)
+    start_tasks(s, task.worker)
+
+
+def push_ready(s: State, t: int, key: float) -> None:
+    worker = s.workers[s.tasks[t].worker]
+    if need(s, t) > 0:
+        worker.constrained = push_task(s.tasks, worker.constrained, t, key)
+    else:
+        worker.ready = push_task(s.tasks, worker.ready, t, key)
+
+
+def need(s: State, t: int) -> float:
+    restriction = s.tasks[t].restriction
+    return 0.0 if restriction == NONE else s.restrictions[restriction].need
+
+
+def resource_of(s: State, t: int) -> int:
+    task = s.tasks[t]
+    return task.worker * s.world[0].resources + s.restrictions[task.restriction].resource
+
+
+def start_tasks(s: State, w: int) -> None:
+    """WorkerState._next_ready_task"""
+    worker = s.workers[w]
+    while worker.running < s.world[0].threads:
+        t = worker.constrained
+        if (
+            t != NONE
+            and s.used[resource_of(s, t)] + need(s, t) < 1 + 1e-9
+            and (worker.ready == NONE or s.tasks[t].key < s.tasks[worker.ready].key)
+        ):
+            worker.constrained = pop_task(s.tasks, t)
+            s.used[resource_of(s, t)] += need(s, t)
+        elif worker.ready != NONE:
+            t = worker.ready
+            worker.ready = pop_task(s.tasks, t)
+        else:
+            return
+        start(s, t)
+
+
+def start(s: State, t: int) -> None:
+    """A task runs off the CPU, then under the GIL, then free of it, then under its lock."""
+    world, task = s.world[0], s.tasks[t]
+    step = s.steps[task.step]
+    s.workers[task.worker].running += 1
+    task.state = RUNNING
+    task.start = world.now + world.handoff_s
+    reading_s = unspill_s(s, t)
+    if reading_s > 0:
+        serve(s, task.worker, reading_s, CHORE_DONE, task.worker)
+        task.start += s.loops[task.worker].free - world.cpu_clock
+    if step.crowding != 0:
+        factor = 1 + step.crowding * (min(step.processing, world.workers * world.threads) - 1)
+        task.idle_s *= factor
+        task.gil_s *= factor
+        task.cpu_s *= factor
+    if step.warm != NONE:
+        warm_up(s, t)
+    if step.barrier:
+        for w in range(world.workers):
+            task.idle_s = max(task.idle_s, s.workers[w].link_free - task.start)
+    at(s, task.start + task.idle_s, IDLE_DONE, t)
+
+
+def warm_up(s: State, t: int) -> None:
+    """A worker's first task of a step pays for imports and caches, and others wait for it."""
+    task = s.tasks[t]
+    step = s.steps[task.step]
+    slot = task.worker * s.world[0].warm_steps + step.warm
+    if s.warmed[slot] == 0:
+        s.warmed[slot] = task.start + step.warm_idle_s + step.warm_gil_s
+        task.idle_s += step.warm_idle_s
+        task.gil_s += step.warm_gil_s
+    else:
+        task.idle_s += max(0.0, s.warmed[slot] - task.start)
+
+
+def take_gil(s: State, t: int) -> None:
+    task = s.tasks[t]
+    if task.gil_s == 0:
+        take_cpu(s, t)
+        return
+    worker = s.workers[task.worker]
+    share_gil(s, task.worker, 1)
+    worker.gil_tasks = push_task(s.tasks, worker.gil_tasks, t, worker.gil_clock + task.gil_s)
+    time_gil(s, task.worker)
+
+
+def release_gil(s: State, w: int) -> None:
+    worker = s.workers[w]
+    if worker.gil_count == 0 or worker.gil_due > s.world[0].cpu_clock:
+        return  # another task has joined or left since this was timed
+    t = worker.gil_tasks
+    share_gil(s, w, -1)
+    worker.gil_tasks = pop_task(s.tasks, t)
+    if worker.gil_count:
+        time_gil(s, w)
+    take_cpu(s, t)
+
+
+def share_gil(s: State, w: int, change: int) -> None:
+    """Tasks under one GIL advance alike. Together they use one core, or the worker's quota."""
+    world, worker = s.world[0], s.workers[w]
+    speed = min(world.quota, 1.0)
+    if worker.gil_count:
+        worker.gil_clock += (world.cpu_clock - worker.gil_seen) * speed / worker.gil_count
+        world.on_cpu -= speed
+    worker.gil_seen = world.cpu_clock
+    worker.gil_count += change
+    if worker.gil_count:
+        world.on_cpu += speed
+
+
+def time_gil(s: State, w: int) -> None:
+    world, worker = s.world[0], s.workers[w]
+    left = max(0.0, s.tasks[worker.gil_tasks].key - worker.gil_clock)
+    worker.gil_due = world.cpu_clock + left * worker.gil_count / min(world.quota, 1.0)
+    at_cpu(s, worker.gil_due, GIL_DONE, w)
+
+
+def take_cpu(s: State, t: int) -> None:
+    world, task = s.world[0], s.tasks[t]
+    if task.cpu_s == 0:
+        take_lock(s, t)
+    else:
+        world.on_cpu += task.width
+        at_cpu(s, world.cpu_clock + task.cpu_s, CPU_DONE, t)
+
+
+def take_lock(s: State, t: int) -> None:
+    world, task = s.world[0], s.tasks[t]
+    if task.lock == NONE:
+        stop(s, t)
+        return
+    first = best = task.lock * world.most_leases
+    for lease in range(first, first + world.most_leases):
+        if s.leases[lease] < s.leases[best]:
+            best = lease
+    s.leases[best] = max(s.leases[best], world.now) + task.locked_s
+    at(s, s.leases[best], LOCK_DONE, t)
+
+
+def stop(s: State, t: int) -> None:
+    world, task = s.world[0], s.tasks[t]
+    task.stop = world.now
+    serve(s, task.worker, world.worker_task_s / 2 / min(world.quota, 1.0), TASK_ENDED, t)
+
+
+def end_task(s: State, t: int) -> None:
+    """WorkerState._handle_execute_success"""
+    world, task = s.world[0], s.tasks[t]
+    w = task.worker
+    task.state = FINISHED
+    s.workers[w].running -= 1
+    if need(s, t) > 0:
+        s.used[resource_of(s, t)] -= need(s, t)
+    if task.shuffled > 0 and world.workers > 1:
+        # A P2P shuffle sends in the background, to each of the other workers in turn.
+        target = (w + 1 + t % (world.workers - 1)) % world.workers
+        move(s, w, target, task.shuffled * (1 - 1 / world.workers))
+    send(s, world.workers + w, RESULTS_SENT, t)
+    start_tasks(s, w)

@@ -1,0 +1,284 @@
+"""Lay a job and a pool out as the engine's starting state."""
+
+import dataclasses
+import math
+from functools import cache
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from dasklimits.replay.engine import state as engine
+from dasklimits.replay.engine.state import MOST_STEALS, NEVER, NONE, State
+from dasklimits.replay.job import Job, Pool
+from dasklimits.trace.model import Flags, Ints
+
+# Dask's `default-task-durations` marks these as too quick to steal.
+_NEVER_STOLEN = {"rechunk-split", "split-shuffle", "split-taskshuffle", "split-stage"}
+_TYPES = {int: np.int64, float: np.float64, bool: np.bool_}
+_RECORDS = {
+    "world": engine.World,
+    "tasks": engine.Task,
+    "workers": engine.Worker,
+    "loops": engine.Loop,
+    "streams": engine.Stream,
+    "steps": engine.Step,
+    "groups": engine.Group,
+    "restrictions": engine.Restriction,
+    "submissions": engine.Submission,
+    "clients": engine.Client,
+}
+
+
+def lay_out(job: Job, pool: Pool, seed: int, steal_phase_s: float) -> State:
+    """The state as arrays of records, which the compiled engine runs on."""
+    nodes, workers = job.nodes, pool.workers
+    tasks = _tasks(job, pool)
+    warm = job.steps.warm_idle_s + job.steps.warm_gil_s > 0
+    restrictions, allowed = _restrictions(job, pool)
+    resources = int(restrictions["resource"].max(initial=0)) + 1
+    leases = np.full((len(job.leases), min(max(job.leases, default=1), pool.size)), NEVER)
+    for lock, count in enumerate(job.leases):
+        leases[lock, :count] = 0
+
+    # Room for the worst case. Pages that are never touched cost nothing.
+    placings = (MOST_STEALS + 1) * len(nodes)
+    fetches = min((MOST_STEALS + 1) * len(nodes.inputs), len(nodes) * workers)
+    replicas = len(nodes) + fetches + workers * int(np.sum(tasks["worker"] == NONE))
+    events = 3 * placings + 3 * fetches + replicas + len(job.client) * 2 + 8
+
+    rows, submitted, freed = _submissions(job)
+    parts: dict[str, Any] = {
+        "world": _world(job, pool, seed, steal_phase_s),
+        "tasks": tasks,
+        "workers": _records(
+            engine.Worker,
+            workers,
+            idle=True,
+            **dict.fromkeys(
+                ("first_task", "first_load", "ready", "constrained", "gil_tasks"), NONE
+            ),
+        ),
+        "loops": _records(engine.Loop, workers + 1),
+        "streams": _records(
+            engine.Stream,
+            2 * workers,
+            flush=-NEVER,
+            spacing_s=np.repeat([job.overheads.to_worker_s, job.overheads.to_scheduler_s], workers),
+        ),
+        "steps": _steps(job, warm),
+        "groups": _groups(job, pool),
+        "restrictions": restrictions,
+        "submissions": rows,
+        "clients": _clients(job),
+        "inputs": np.ascontiguousarray(nodes.inputs, np.int64),
+        "user": nodes.users,
+        "next_user": np.zeros(len(nodes.inputs), np.int64),
+        "submitted": submitted,
+        "freed": freed,
+        "results": np.zeros(len(nodes)),
+        "allowed": allowed.ravel(),
+        "used": np.zeros(workers * resources),
+        "leases": leases.ravel(),
+        "warmed": np.zeros(workers * warm.sum()),
+        "connected": np.zeros(workers * workers if job.overheads.connect_s else 0, bool),
+        "scratch": np.zeros(len(nodes) + workers, np.int64),
+        "replica_worker": np.zeros(replicas, np.int64),
+        "replica_arrival": np.zeros(replicas),
+        "next_replica": np.zeros(replicas, np.int64),
+        "load_step": np.zeros(placings, np.int64),
+        "load_count": np.zeros(placings, np.int64),
+        "next_load": np.zeros(placings, np.int64),
+        "wall_times": np.zeros(events),
+        "wall_events": np.zeros(events, np.int64),
+        "cpu_times": np.zeros(events),
+        "cpu_events": np.zeros(events, np.int64),
+    }
+    parts["world"]["warm_steps"] = warm.sum()
+    parts["world"]["resources"] = resources
+    parts["world"]["most_leases"] = leases.shape[1]
+    return State(**parts)
+
+
+def as_objects(state: State) -> State:
+    """The same state as lists of objects, which plain Python runs fastest on."""
+    parts = {name: part.tolist() for name, part in state._asdict().items()}
+    for name, record in _RECORDS.items():
+        parts[name] = [record(*row) for row in parts[name]]
+    return State(**parts)
+
+
+@cache
+def _dtype(record: Any) -> np.dtype[Any]:
+    fields = dataclasses.fields(record)
+    return np.dtype([(field.name, _TYPES[field.type]) for field in fields], align=True)
+
+
+def _records(record: type, count: int, **columns: Any) -> NDArray[Any]:
+    """An array of records, filled a block at a time so that each block stays in the cache."""
+    table = np.zeros(count, _dtype(record))
+    for first in range(0, count, 2048):
+        block = table[first : first + 2048]
+        for name, column in columns.items():
+            block[name] = column[first : first + 2048] if np.ndim(column) else column
+    return table
+
+
+def _world(job: Job, pool: Pool, seed: int, steal_phase_s: float) -> NDArray[Any]:
+    settings = job.settings
+    slots = 0
+    if math.isfinite(settings.saturation):
+        slots = min(max(math.ceil(settings.saturation * pool.threads), 1), 2**31)
+    costs = dataclasses.asdict(job.overheads)
+    del costs["to_worker_s"], costs["to_scheduler_s"]
+    return _records(
+        engine.World,
+        1,
+        cores=pool.cores or NEVER,
+        quota=job.quota or NEVER,
+        workers=pool.workers,
+        threads=pool.threads,
+        slots=slots,
+        free_slots=slots * pool.workers,
+        queue=NONE,
+        bandwidth=settings.bandwidth,
+        unknown_task_s=settings.unknown_task_s,
+        steal_interval_s=max(settings.steal_interval_s, 0.001),
+        next_steal=steal_phase_s if settings.stealing and pool.workers > 1 else NEVER,
+        balanced=job.balanced,
+        random=(seed + 1) * 2654435761 % 2**31,
+        spill_bytes=job.memory_limit * (settings.spill_fraction or 0) or NEVER,
+        **costs,
+    )
+
+
+def _tasks(job: Job, pool: Pool) -> NDArray[Any]:
+    nodes = job.nodes
+    data = nodes.submission < 0
+    large_group = (nodes.group_size > 2 * pool.size) & nodes.few_inputs
+    sharded = ~np.isnan(nodes.shard)
+    gil_s, cpu_s = nodes.gil_s, nodes.cpu_s
+    if job.quota and job.quota <= 1:
+        # Under such a quota all of a worker's CPU time is one queue, as it is under the GIL.
+        gil_s, cpu_s = gil_s + cpu_s * nodes.width, np.zeros(len(nodes))
+    return _records(
+        engine.Task,
+        len(nodes),
+        state=np.where(data, engine.IN_MEMORY, engine.WAITING),
+        holders=np.bincount(nodes.inputs, minlength=len(nodes)) + ~data + (nodes.freed_by >= 0),
+        worker=_homes(job, pool, data),
+        step=nodes.step,
+        first_input=nodes.input_start[:-1],
+        end_input=nodes.input_start[1:],
+        nbytes=nodes.nbytes,
+        rank=nodes.rank,
+        restriction=nodes.restriction,
+        pinned=np.where(sharded, np.floor(nodes.shard * pool.workers + 1e-9) % pool.workers, NONE),
+        group=nodes.group,
+        rootish=(large_group | nodes.data_producer) & (nodes.restriction < 0),
+        wanted=nodes.wanted & ~data,
+        client=np.maximum(nodes.submission, 0) // (len(job.client) // job.copies),
+        idle_s=nodes.idle_s,
+        gil_s=gil_s,
+        cpu_s=cpu_s,
+        width=nodes.width,
+        lock=nodes.lock,
+        locked_s=nodes.locked_s,
+        setup_s=nodes.setup_s,
+        shuffled=nodes.shuffled,
+        first_user=NONE,
+        first_replica=NONE,
+    )
+
+
+def _homes(job: Job, pool: Pool, data: Flags) -> Ints:
+    """Where data starts. What was spread over the recorded workers is dealt out in turn."""
+    homes = np.where(data, job.nodes.home, 0)
+    placed = data & (homes != NONE)
+    spread = len(np.unique(homes[placed])) >= min(job.pool.workers, placed.sum())
+    if spread and pool.workers != job.pool.workers:
+        homes[placed] = np.arange(placed.sum())
+    homes[placed] %= pool.workers
+    return homes
+
+
+def _steps(job: Job, warm: Flags) -> NDArray[Any]:
+    steps = job.steps
+    return _records(
+        engine.Step,
+        len(steps.name),
+        average_s=steps.known_s,
+        estimate_s=np.where(steps.known_s < 0, job.settings.unknown_task_s, steps.known_s),
+        stealable=np.array([name not in _NEVER_STOLEN for name in steps.name]),
+        barrier=steps.barrier,
+        warm=np.where(warm, np.cumsum(warm) - 1, NONE),
+        warm_idle_s=steps.warm_idle_s,
+        warm_gil_s=steps.warm_gil_s,
+        warm_setup_s=steps.warm_setup_s,
+        crowding=steps.crowding,
+    )
+
+
+def _groups(job: Job, pool: Pool) -> NDArray[Any]:
+    sizes = np.bincount(job.nodes.group)
+    return _records(engine.Group, len(sizes), share=sizes // pool.workers)
+
+
+def _restrictions(job: Job, pool: Pool) -> tuple[NDArray[Any], Flags]:
+    """What all recorded workers may run, all may. The rest stays on the workers that it had."""
+    table = _records(engine.Restriction, len(job.restrictions))
+    allowed = np.ones((len(table), pool.workers), bool)
+    resources: dict[str, int] = {}
+    for index, restriction in enumerate(job.restrictions):
+        needs = {name: need for name, need in restriction.resources.items() if need > 0}
+        able = [
+            w
+            for w, worker in enumerate(job.workers)
+            if (restriction.workers is None or w in restriction.workers)
+            and all(worker.resources.get(name, 0) >= need for name, need in needs.items())
+        ]
+        named = restriction.workers is not None and len(job.workers) == 1
+        if able and (len(able) < len(job.workers) or named):
+            allowed[index] = np.isin(np.arange(pool.workers), np.array(able) % pool.workers)
+        table["loose"][index] = restriction.loose
+        if able and needs:
+            supply = job.workers[able[0]].resources
+            share, scarcest = max((need / supply[name], name) for name, need in needs.items())
+            table["need"][index] = share
+            table["resource"][index] = resources.setdefault(scarcest, len(resources))
+    return table, allowed
+
+
+def _submissions(job: Job) -> tuple[NDArray[Any], Ints, Ints]:
+    nodes, client = job.nodes, job.client
+    bounds = np.arange(len(client) + 1)
+    submitted = nodes.by_priority
+    freed = np.flatnonzero(nodes.freed_by >= 0)
+    freed = freed[np.argsort(nodes.freed_by[freed], kind="stable")]
+    task_bounds = np.searchsorted(nodes.submission[submitted], bounds)
+    freed_bounds = np.searchsorted(nodes.freed_by[freed], bounds)
+    rows = _records(
+        engine.Submission,
+        len(client),
+        busy_s=client.busy_s,
+        awaited=client.awaited,
+        think_s=client.think_s,
+        lag_s=client.lag_s,
+        unpack_s=client.unpack_s,
+        first_task=task_bounds[:-1],
+        end_task=task_bounds[1:],
+        first_freed=freed_bounds[:-1],
+        end_freed=freed_bounds[1:],
+    )
+    return rows, submitted, freed
+
+
+def _clients(job: Job) -> NDArray[Any]:
+    copy, rows = np.arange(job.copies), len(job.client) // job.copies
+    return _records(
+        engine.Client,
+        job.copies,
+        row=copy * rows,
+        last_row=(copy + 1) * rows - 1,
+        first_result=copy * (len(job.nodes) // job.copies),
+    )

@@ -1,0 +1,137 @@
+"""What shows only across the tasks of a step: warm-up, a hidden lock, and crowding."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from dasklimits.replay.durations import Costs, concurrency, groups_of, hold
+from dasklimits.trace.model import Floats, Ints, Outcome, Trace
+
+NOTABLE_S = 0.008  # longer than messages and timers can account for
+
+
+def find_hidden_locks(trace: Trace, costs: Costs, first_lock: int) -> int:
+    """Give a lock to each step whose tasks plainly took turns, as on a file or a database.
+
+    Such tasks overlap, yet end at an even beat, and only the first is spared the wait.
+    Returns how many locks it gave out, numbered from ``first_lock``.
+    """
+    tasks = trace.tasks
+    found = 0
+    for _, rows in groups_of(_done_steps(trace), least=6):
+        work = costs.work_s[rows] if costs.idle_s[rows].mean() > NOTABLE_S else None
+        if work is None or (costs.lock[rows] >= 0).any():
+            continue
+        order = np.argsort(tasks.start[rows] + tasks.duration[rows])
+        rows, work = rows[order], work[order]
+        start = tasks.start[rows]
+        stop = start + tasks.duration[rows]
+        turn = stop[1:] - np.maximum(start[1:], stop[:-1])
+        beat, usual = np.median(turn), np.median(work)
+        even = np.quantile(turn, 0.1) > 0.7 * beat and np.quantile(turn, 0.9) < 1.4 * beat
+        spared = 0.7 * beat < work[0] < 0.8 * usual and work[0] < work[1:].min() + 0.2 * beat
+        if even and spared and usual > 1.5 * beat:
+            alone = np.concatenate([work[:1], turn + max(work[0] - beat, 0)])
+            costs.idle_s[rows] -= np.clip(work - alone, 0, costs.idle_s[rows])
+            costs.lock[rows] = first_lock + found
+            hold(costs, rows, np.concatenate([[beat], turn]))
+            found += 1
+    return found
+
+
+def take_warm_ups(trace: Trace, costs: Costs) -> tuple[Floats, Floats]:
+    """Take out of the tasks what only the first on each worker pays: per step, idle and CPU."""
+    tasks = trace.tasks
+    warm_idle, warm_gil = np.zeros((2, len(trace.steps)))
+    work = costs.work_s
+    for step, rows in groups_of(_done_steps(trace), least=3):
+        if work[rows].max() < NOTABLE_S or (costs.lock[rows] >= 0).any():
+            continue
+        firsts, wave = [], np.zeros(len(rows), bool)
+        for _, own in groups_of(tasks.worker[rows]):
+            start = tasks.start[rows[own]]
+            firsts.append(rows[own[start.argmin()]])
+            wave[own] = start < (start + tasks.duration[rows[own]]).min()
+        rest = rows[~wave]
+        if len(rest) < 2:
+            continue
+        usual, top = np.quantile(work[rest], [0.5, 0.98])
+        extra = work[firsts] - usual
+        # Every worker must show it, and alike: one slow first task is only a slow task.
+        if extra.min() < max(NOTABLE_S / 2, 1.5 * (top - usual), 0.4 * extra.max()):
+            continue
+        idle = np.maximum(costs.idle_s[firsts] - np.median(costs.idle_s[rest]), 0).mean()
+        warm_idle[step] = min(idle, extra.mean())
+        warm_gil[step] = extra.mean() - warm_idle[step]
+        for column in (costs.idle_s, costs.gil_s, costs.cpu_s):
+            column[rows[wave]] = np.minimum(column[rows[wave]], np.median(column[rest]))
+    return warm_idle, warm_gil
+
+
+def find_setups(trace: Trace) -> tuple[Floats, Floats]:
+    """Long pauses of a worker's loop before a task: per task, and per step for imports.
+
+    Steps share imports, so a step's figure is all that a worker had spent by its first task of it.
+    """
+    tasks = trace.tasks
+    steps = _done_steps(trace)
+    free = np.fmax(tasks.assigned, previous_stop(trace))
+    other = np.nan_to_num(tasks.transfer) + np.nan_to_num(tasks.disk_read)
+    setup = np.nan_to_num(np.minimum(tasks.start - free, tasks.worker_cpu) - other)
+    setup[(setup < 1.5 * NOTABLE_S) | (steps < 0)] = 0
+    imports = np.full(len(trace.steps), np.inf)
+    if setup.any():
+        usual = np.zeros(len(trace.steps))
+        for step, rows in groups_of(steps, least=2 * len(trace.workers) + 1):
+            usual[step] = np.median(setup[rows])
+        for _, rows in groups_of(np.where(steps >= 0, tasks.worker, -1)):
+            firsts = rows[np.sort(np.unique(steps[rows], return_index=True)[1])]
+            extra = np.maximum(setup[firsts] - usual[steps[firsts]], 0)
+            setup[firsts] -= extra
+            np.minimum.at(imports, steps[firsts], np.cumsum(extra))
+    return setup, np.where(np.isfinite(imports), imports, 0.0)
+
+
+def previous_stop(trace: Trace) -> Floats:
+    """When each task's thread had ended the task before it; NaN for a thread's first."""
+    tasks = trace.tasks
+    order = np.lexsort((tasks.start, tasks.thread, tasks.worker))
+    same = (np.diff(tasks.worker[order]) == 0) & (np.diff(tasks.thread[order]) == 0)
+    stop = np.full(len(tasks), np.nan)
+    stop[order[1:][same]] = (tasks.start + tasks.duration)[order[:-1][same]]
+    return stop
+
+
+def learn_crowding(runs: Sequence[tuple[Trace, Costs]]) -> Floats:
+    """From runs on different pools, how each step of the first slows as more of it runs at once.
+
+    Fits mean time = alone * (1 + crowding * (tasks at once - 1)), and scales the first run's costs
+    to ``alone``.
+    """
+    trace, costs = runs[0]
+    crowding = np.zeros(len(trace.steps))
+    if len(runs) == 1:
+        return crowding
+    seen: dict[str, list[tuple[float, float]]] = {}
+    for other, other_costs in runs:
+        work = other_costs.work_s
+        for step, rows in groups_of(_done_steps(other), least=4):
+            at_once = concurrency(other.tasks.start[rows], other.tasks.duration[rows]).mean()
+            seen.setdefault(other.steps[step].name, []).append((at_once - 1, work[rows].mean()))
+    for step, rows in groups_of(_done_steps(trace), least=4):
+        others, seconds = np.array(seen[trace.steps[step].name]).T
+        if np.ptp(others) < 0.5 or seconds[0] < NOTABLE_S / 4 or (costs.lock[rows] >= 0).any():
+            continue
+        slope = np.polyfit(others, seconds, 1)[0]
+        if slope * np.ptp(others) < 0.05 * seconds.min():
+            continue  # within the noise of two runs
+        # At worst the tasks take turns, and each adds a whole task's time.
+        alone = max(seconds[0] - slope * others[0], seconds[0] / (1 + others[0]))
+        crowding[step] = min(slope / alone, 1.0)
+        for column in (costs.idle_s, costs.gil_s, costs.cpu_s):
+            column[rows] *= alone / seconds[0]
+    return crowding
+
+
+def _done_steps(trace: Trace) -> Ints:
+    return np.where(trace.tasks.outcome == Outcome.DONE, trace.tasks.step, -1)

@@ -1,0 +1,35 @@
+"""What a trace holds that the replay does not model."""
+
+from collections.abc import Iterator
+
+import numpy as np
+
+from dasklimits.replay.overheads import LARGE_BYTES
+from dasklimits.trace.model import Outcome, Trace
+from dasklimits.units import counted, seconds
+
+
+def uncovered(trace: Trace) -> Iterator[str]:
+    tasks, workers = trace.tasks, trace.workers
+    done = tasks.outcome == Outcome.DONE
+    if any(worker.joined > 0 or worker.left is not None for worker in workers):
+        yield "Workers joined or left during the job; the replay keeps a pool of one size."
+    if len({(worker.threads, worker.quota) for worker in workers}) > 1:
+        yield "The workers differ in threads or CPU quota; the replay makes them all alike."
+    elif workers and 1 < (workers[0].quota or 0) < workers[0].threads:
+        yield "The replay does not hold a worker to a CPU quota of more than one core."
+    if failed := int(np.isin(tasks.outcome, (Outcome.ERRED, Outcome.LOST)).sum()):
+        yield f"{counted(failed, 'attempt')} failed or got lost; the replay repeats that anywhere."
+    if done.any() and np.isnan(tasks.cpu[done]).mean() > 0.5:
+        yield "CPU times are missing, so the replay knows nothing of the GIL or of shared cores."
+    if trace.other_work_s > 0.02 * np.nansum(tasks.duration):
+        yield (
+            f"Other clients ran {seconds(trace.other_work_s)} of tasks meanwhile; "
+            "the replay has the pool to itself."
+        )
+    large_inputs = (tasks.nbytes[tasks.inputs] > 10 * LARGE_BYTES).any()
+    if large_inputs and not (trace.transfers.nbytes >= LARGE_BYTES).any():
+        yield (
+            "No large result crossed between workers, so their bandwidth is assumed. "
+            "A recording on more workers may measure it."
+        )
