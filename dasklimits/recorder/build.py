@@ -1,0 +1,263 @@
+"""From what the scheduler sent to a Trace. This runs on the client, or off the scheduler's loop."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, fields
+from typing import Any
+
+import numpy as np
+
+from dasklimits.recorder.attempts import Columns, link_repeats, place_in_time, settle_withdrawn
+from dasklimits.recorder.remote import layout
+from dasklimits.trace import model
+from dasklimits.trace.model import Ints, Outcome, Trace
+
+Chunks = Sequence[dict[str, Any]]
+
+_NOTES = {
+    "actors": "Calls to actors do not pass through the scheduler, and count as client time.",
+    "borrowed": (
+        "The job used tasks that were already running for another client, or from before the "
+        "recording. They count as ready data, and the wait for them is not explained."
+    ),
+}
+
+
+@dataclass(frozen=True)
+class Window:
+    """A recording's bounds, and its client's last stretch."""
+
+    start: float
+    end: float
+    woke: float
+    busy: float
+
+    def shifted(self, offset: float) -> "Window":
+        return Window(self.start + offset, self.end + offset, self.woke + offset, self.busy)
+
+
+def build(
+    chunks: Chunks,
+    header: dict[str, Any],
+    window: Window | None = None,
+    problems: Iterable[str] = (),
+    facts: dict[str, Any] | None = None,
+) -> Trace:
+    """Without a window, the trace runs from the first graph to the last activity."""
+    graphs = _table(chunks, "submissions")
+    graphs = _rows(graphs, np.argsort(graphs["number"]))
+    tasks = _task_columns(chunks)
+    window = window or _active_window(graphs, header)
+    start = min(window.start, graphs["received"].min(initial=np.inf))
+    end = max(
+        window.end, start, *(c.max(initial=start) for c in (tasks["reported"], graphs["ready"]))
+    )
+    wall_s = float(end - start)
+
+    def clock(times: Any) -> Any:
+        return np.clip(times - start, 0, wall_s)
+
+    ran = tasks["outcome"] != Outcome.DATA
+    tasks["submission"][ran] = np.searchsorted(graphs["number"], tasks["submission"][ran])
+    # The scheduler sends nothing to a worker until the whole graph is in place.
+    ready = np.append(graphs["ready"], -np.inf)[tasks["submission"]]
+    tasks["assigned"] = np.minimum(np.maximum(tasks["assigned"], ready), tasks["reported"])
+    attempts = settle_withdrawn(tasks, _table(chunks, "cancellations"), header["workers"])
+    for name in ("assigned", "reported"):
+        tasks[name] = np.maximum(tasks[name], start)
+    place_in_time(tasks)
+    for name in ("assigned", "start", "reported"):
+        tasks[name] = clock(tasks[name])
+    failed = ran & (tasks["outcome"] != Outcome.DONE)
+    released = np.where(tasks["released"] <= end, clock(tasks["released"]), np.inf)
+    tasks["released"] = np.where(failed, tasks["reported"], released)
+
+    tasks, new_row = _keep(tasks, attempts, _table(chunks, "inputs")["row"])
+    transfers = _table(chunks, "transfers")
+    transfers["start"] = clock(transfers["start"])
+    first_graph = graphs["received"].min(initial=end)
+    workers, new_worker = _present(header["workers"], tasks, first_graph, end)
+    tasks["worker"] = new_worker[tasks["worker"]]
+    for name in ("source", "target"):
+        transfers[name] = new_worker[transfers[name]]
+    if "probed earlier" in header["flags"]:
+        _forget_idle_cpu(tasks)
+    used, tasks["step"] = np.unique(tasks["step"], return_inverse=True)
+    steps = _list(chunks, "steps")
+
+    return Trace(
+        wall_s=wall_s,
+        tasks=model.Tasks(**{f.name: tasks[f.name] for f in fields(model.Tasks)}),
+        submissions=_submissions(graphs, _table(chunks, "parents"), new_row, window, clock, wall_s),
+        transfers=model.Transfers(**transfers),
+        steps=tuple(model.Step(*steps[number]) for number in used),
+        workers=_workers(workers, first_graph, header["active"], clock),
+        restrictions=tuple(
+            _restriction(*entry, workers) for entry in _list(chunks, "restrictions")
+        ),
+        locks=tuple(model.Lock(max(1, leases)) for leases in _list(chunks, "locks")),
+        settings=_settings(header["settings"], workers, start),
+        dask_version=header["dask_version"],
+        other_work_s=header["other_work_s"],
+        problems=(*problems, *header["problems"], *_restarts(header)),
+        notes=tuple(_notes(header, workers, tasks)),
+        facts=facts or {},
+    )
+
+
+def _table(chunks: Chunks, name: str) -> Columns:
+    dtype = np.dtype([(column, f"<{code}") for column, code in layout.columns(name)])
+    rows = np.frombuffer(b"".join(chunk.get(name, b"") for chunk in chunks), dtype)
+    return {
+        column: rows[column].astype(np.float64 if code in "fd" else np.int64)
+        for column, code in layout.columns(name)
+    }
+
+
+def _list(chunks: Chunks, name: str) -> list[Any]:
+    return [entry for chunk in chunks for entry in chunk.get(name, ())]
+
+
+def _rows(table: Columns, which: Any) -> Columns:
+    return {name: column[which] for name, column in table.items()}
+
+
+def _active_window(graphs: Columns, header: dict[str, Any]) -> Window:
+    end = header["now" if header["unfinished"] else "active"]
+    start = (graphs["sent"] - graphs["busy"])[0] if len(graphs["sent"]) else end
+    return Window(start, end, end, 0.0)
+
+
+def _task_columns(chunks: Chunks) -> Columns:
+    tasks = _table(chunks, "tasks") | _table(chunks, "probed")
+    keys = b"".join(chunk.get("keys", b"") for chunk in chunks).decode().split("\n")[:-1]
+    tasks["key"] = np.array(keys, dtype=object)
+    for name in ("wanted", "few_inputs", "data_producer"):
+        tasks[name] = (tasks["flags"] & getattr(layout, name.upper())) > 0
+    nothing = np.where(np.isnan(tasks["cpu"]), np.nan, 0.0)
+    defaults = {
+        "releases": {"time": np.inf},
+        "shuffles": {"shard": np.nan, "shuffled": nothing},
+        "leases": {"lock": -1, "lock_wait": nothing, "lock_held": nothing},
+    }
+    for table, columns in defaults.items():
+        sparse = _table(chunks, table)
+        for name, default in columns.items():
+            tasks[name] = np.full(len(keys), default)
+            tasks[name][sparse["row"]] = sparse[name]
+    tasks["released"] = tasks.pop("time")
+    return tasks
+
+
+def _keep(tasks: Columns, attempts: Any, inputs: Ints) -> tuple[Columns, Ints]:
+    """The rows that are attempts, with their inputs, and each old row's new number."""
+    new_row = np.where(attempts, np.cumsum(attempts) - 1, -1)
+    inputs = new_row[inputs[np.repeat(attempts, tasks["input_count"])]]
+    tasks = tasks if attempts.all() else _rows(tasks, attempts)
+    tasks["repeat"], previous = link_repeats(tasks)
+    again = previous >= 0
+    tasks["inputs"] = np.insert(inputs, np.cumsum(tasks["input_count"])[again], previous[again])
+    tasks["input_start"] = np.append(0, np.cumsum(tasks["input_count"] + again))
+    return tasks, new_row
+
+
+def _present(
+    workers: Sequence[Any], tasks: Columns, first_graph: float, end: float
+) -> tuple[list[Any], Ints]:
+    """The workers that were there for the job, and each old worker's new number."""
+    used = set(np.unique(tasks["worker"]).tolist())
+    numbers = [
+        number
+        for number, worker in enumerate(workers)
+        if number in used
+        or ((worker["left"] or np.inf) > first_graph and (worker["joined"] or -np.inf) < end)
+    ]
+    new_worker = np.full(len(workers) + 1, -1)
+    new_worker[numbers] = np.arange(len(numbers))
+    return [workers[number] for number in numbers], new_worker
+
+
+def _forget_idle_cpu(tasks: Columns) -> None:
+    """A worker's first row would hold its loop's CPU since some earlier job."""
+    probed = np.flatnonzero(~np.isnan(tasks["worker_cpu"]))
+    tasks["worker_cpu"][probed[np.unique(tasks["worker"][probed], return_index=True)[1]]] = np.nan
+
+
+def _submissions(
+    graphs: Columns, parents: Columns, new_row: Ints, window: Window, clock: Any, wall_s: float
+) -> model.Submissions:
+    parent = np.full(len(graphs["number"]) + 1, -1)
+    known = np.isin(parents["number"], graphs["number"])
+    launched = np.searchsorted(graphs["number"], parents["number"][known])
+    parent[launched] = new_row[parents["row"][known]]
+    received = np.append(clock(graphs["received"]), wall_s)
+    sent = np.minimum(np.append(clock(graphs["sent"]), wall_s), received)
+    return model.Submissions(
+        sent=sent,
+        received=received,
+        ready=np.append(clock(graphs["ready"]), wall_s),
+        woke=np.minimum(clock(np.append(graphs["woke"], window.woke)), sent),
+        busy=np.clip(np.append(graphs["busy"], window.busy), 0, sent),
+        nbytes=np.append(graphs["nbytes"], 0),
+        parent=parent,
+    )
+
+
+def _workers(
+    workers: Sequence[Any], first_graph: float, last_activity: float, clock: Any
+) -> tuple[model.Worker, ...]:
+    """One that came before the first graph, or left after the last task, was there throughout."""
+    machines = {w["host"]: w["machine"] for w in workers if "machine" in w}
+    hosts: dict[str, int] = {}
+    return tuple(
+        model.Worker(
+            name=w["name"],
+            threads=w["threads"],
+            host=hosts.setdefault(w.get("machine", machines.get(w["host"], w["host"])), len(hosts)),
+            cores=w.get("cores"),
+            quota=w.get("quota"),
+            memory_limit=int(w["memory_limit"]),
+            resources=dict(w["resources"]),
+            joined=float(clock(w["joined"])) if (w["joined"] or -np.inf) > first_graph else 0.0,
+            left=float(clock(w["left"])) if (w["left"] or np.inf) < last_activity else None,
+        )
+        for w in workers
+    )
+
+
+def _restriction(places: Any, loose: bool, resources: Any, workers: Any) -> model.Restriction:
+    allowed = tuple(
+        number
+        for number, worker in enumerate(workers)
+        if not {worker["address"], worker["name"], worker["host"]}.isdisjoint(places)
+    )
+    return model.Restriction(allowed if places else None, loose, dict(resources))
+
+
+def _settings(settings: dict[str, Any], workers: Sequence[Any], start: float) -> model.Settings:
+    settings = dict(settings)
+    due = settings.pop("steal_due")
+    phase = None if due is None else float((due - start) % settings["steal_interval_s"])
+    for worker in workers:
+        settings["spill_fraction"] = worker.get("spill_fraction", settings["spill_fraction"])
+    return model.Settings(steal_phase_s=phase, **settings)
+
+
+def _restarts(header: dict[str, Any]) -> list[str]:
+    return ["The pool was restarted during the recording."] * ("restarted" in header["flags"])
+
+
+def _notes(header: dict[str, Any], workers: Sequence[Any], tasks: Columns) -> Iterable[str]:
+    yield from (note for flag, note in _NOTES.items() if flag in header["flags"])
+    done = tasks["outcome"] == Outcome.DONE
+    if unprobed := int(np.isnan(tasks["cpu"][done]).sum()):
+        yield (
+            f"The worker probe missed {unprobed:,} of {int(done.sum()):,} tasks, so their CPU "
+            "time, waits for a core and use of the GIL are unknown."
+        )
+    elif np.isnan(tasks["core_wait"][done]).any() or not all(w.get("sampled", 1) for w in workers):
+        yield "Waits for a core and use of the GIL are measured only on Linux with /proc."
+    if not all(worker.get("alone", True) for worker in workers):
+        yield (
+            "Workers shared a process with each other or with the scheduler, and so one GIL. "
+            "Record on worker processes for a prediction that carries over."
+        )

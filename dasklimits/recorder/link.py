@@ -1,0 +1,133 @@
+"""A recording's own connection to the scheduler, on a thread of its own.
+
+It outlives the job's clients, and holds whatever the scheduler had sent if that dies.
+"""
+
+import asyncio
+import pickle
+import threading
+import uuid
+from concurrent.futures import Future, wait
+from time import perf_counter
+from typing import Any
+
+from distributed import Client
+from distributed.comm import connect
+from distributed.core import send_recv
+
+from dasklimits.errors import LimitsError
+from dasklimits.recorder import ship
+from dasklimits.trace import limits
+
+_PATIENCE_S = 60.0  # for a scheduler that is connected and silent
+_CLOCK_READINGS = 3
+
+
+class Link:
+    def __init__(self, client: Client) -> None:
+        if client.status != "running" or client.scheduler is None:
+            raise LimitsError(
+                f"The client is {client.status}, so there is nothing to record. "
+                "Give record() a connected Client."
+            )
+        self.token = uuid.uuid4().hex[:12]
+        self.address = client.scheduler.address
+        self.offset = 0.0  # from this process's clock to the scheduler's
+        self.chunks: list[dict[str, Any]] = []
+        self.header: dict[str, Any] = {}
+        self.ending: str | None = None  # "asked" or "closed", unless the connection broke
+        self._attached: Future[None] = Future()
+        self._graphs: Future[int] = Future()
+        self._heard = perf_counter()
+        self._thread = threading.Thread(
+            target=asyncio.run,
+            args=(self._run(client.id, client.connection_args),),
+            name="dasklimits-link",
+            daemon=True,
+        )
+        self._thread.start()
+
+    def wait_until_attached(self) -> None:
+        try:
+            if not wait([self._attached], _PATIENCE_S).done:
+                raise self._unreachable("it did not answer")
+            self._attached.result()
+        except BaseException:
+            self._graphs.set_result(0)
+            raise
+
+    def finish(self, graphs: int) -> None:
+        """Fetch the rest, once the scheduler has the ``graphs`` that were sent to it."""
+        self._heard = perf_counter()
+        self._graphs.set_result(graphs)
+        while self._thread.is_alive() and perf_counter() - self._heard < _PATIENCE_S:
+            self._thread.join(0.1)
+
+    def _unreachable(self, reason: str) -> LimitsError:
+        return LimitsError(
+            f"Cannot attach the recorder to the scheduler at {self.address}: {reason}. "
+            "Check that it is running and lets clients run functions on it."
+        )
+
+    async def _run(self, client: str, connection_args: dict[str, Any]) -> None:
+        comm = None
+        try:
+            comm = await connect(self.address, **connection_args)
+            await self._attach(comm, client)
+            self._attached.set_result(None)
+            await self._listen(comm)
+        except Exception as error:
+            if not self._attached.done():
+                ours = isinstance(error, LimitsError)
+                self._attached.set_exception(error if ours else self._unreachable(repr(error)))
+        finally:
+            if comm:
+                comm.abort()
+
+    async def _attach(self, comm: Any, client: str) -> None:
+        offered = await send_recv(
+            comm,
+            op="run_function",
+            function=ship.shipped("stream.offer"),
+            args=pickle.dumps((self.token, ship.PROBE)),
+        )
+        if offered["status"] != "OK":
+            raise self._unreachable(offered["exception_text"])
+        answer = await send_recv(comm, op=self.token, client=client, limits=limits.ROWS)
+        if "moved" in answer:
+            raise LimitsError(cannot_follow(answer["dask_version"], answer["moved"]))
+        self.header = answer["header"]
+        readings = []
+        for _ in range(_CLOCK_READINGS):
+            asked = perf_counter()
+            await comm.write("clock")
+            theirs = await comm.read()
+            readings.append((perf_counter() - asked, theirs - asked))
+        trip, ahead = min(readings)
+        # On one machine the two clocks are the same clock.
+        self.offset = 0.0 if 0 <= ahead <= trip else ahead - trip / 2
+        await comm.write("follow")
+
+    async def _listen(self, comm: Any) -> None:
+        async def ask_for_the_rest() -> None:
+            await comm.write(await asyncio.shield(asyncio.wrap_future(self._graphs)))
+
+        asking = asyncio.ensure_future(ask_for_the_rest())
+        try:
+            while self.ending is None:
+                message = await comm.read()
+                self._heard = perf_counter()
+                if "chunk" in message:
+                    self.chunks.append(message["chunk"])
+                self.header = message.get("header", self.header)
+                self.ending = message.get("end")
+        finally:
+            asking.cancel()
+            await asyncio.gather(asking, return_exceptions=True)
+
+
+def cannot_follow(dask_version: str, moved: list[str]) -> str:
+    return (
+        f"The scheduler runs Dask {dask_version}, where the recorder cannot find "
+        f"{', '.join(moved)}. Use a Dask release from 2025.1 to 2026.11, or upgrade dasklimits."
+    )

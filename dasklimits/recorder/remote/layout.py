@@ -1,0 +1,46 @@
+"""The packed rows that the scheduler writes, and the recorder reads back as columns."""
+
+import math
+import struct
+
+NAME = __name__.rpartition(".")[0]  # of the plugins; it changes with their source
+
+# As in dasklimits.trace.model.Outcome. A task that was taken from its worker is WITHDRAWN, until
+# it is known whether it had started.
+DONE, ERRED, LOST, DATA, WITHDRAWN = range(5)
+
+# Bits of a task's flags.
+WANTED, FEW_INPUTS, DATA_PRODUCER, WORKER_CLOCK = 1, 2, 4, 8
+
+
+TABLES = {
+    "tasks": (
+        "outcome:B flags:B step:i group:i group_size:i submission:i worker:i thread:i "
+        "restriction:i input_count:i nbytes:q assigned:d start:d reported:d duration:f "
+        "user_priority:d generation:d order:f transfer:f disk_read:f disk_write:f scheduler_cpu:f"
+    ),
+    "probed": "cpu:f core_wait:f native_cpu:f gil_samples:f gil_held:f worker_cpu:f",
+    "inputs": "row:i",
+    "releases": "row:i time:d",
+    "shuffles": "row:i shard:d shuffled:d",
+    "leases": "row:i lock:i lock_wait:f lock_held:f",
+    "cancellations": "row:i thread:i duration:f",
+    "submissions": "number:i sent:d received:d ready:d woke:d busy:d nbytes:q",
+    "parents": "number:i row:i",
+    "transfers": "start:d duration:d nbytes:q source:i target:i",
+}
+LISTS = ("steps", "restrictions", "locks")
+
+
+def columns(table: str) -> list[tuple[str, str]]:
+    return [(column[:-2], column[-1]) for column in TABLES[table].split()]
+
+
+PACK = {
+    table: struct.Struct("<" + "".join(code for _, code in columns(table))).pack for table in TABLES
+}
+NOT_PROBED = PACK["probed"](*[math.nan] * len(columns("probed")))
+
+# A watched client names each graph: update-graph-TIME, then for each recording that covers it
+# MARK token,sent,woke,busy. Any scheduler accepts such a name, with or without the plugin.
+MARK = "|limits:"

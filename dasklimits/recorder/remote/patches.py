@@ -1,0 +1,41 @@
+"""Wrappers around Dask's own functions, which come off again."""
+
+from collections.abc import Callable
+from typing import Any
+
+_INHERITED = object()
+
+
+class Patches:
+    """A wrapper that something else has wrapped since stays on, so each must be harmless alone."""
+
+    def __init__(self) -> None:
+        self._applied: list[tuple[Any, str, Any, Any]] = []
+
+    def wrap(self, owner: Any, name: str, wrapper: Callable[[Any], Any]) -> None:
+        """Replace an attribute, or an item of a dict, with ``wrapper(original)``."""
+        original = owner[name] if isinstance(owner, dict) else getattr(owner, name)
+        wrapped = wrapper(original)
+        self._applied.append((owner, name, _own(owner).get(name, _INHERITED), wrapped))
+        _assign(owner, name, wrapped)
+
+    def undo(self) -> None:
+        while self._applied:
+            owner, name, original, wrapped = self._applied.pop()
+            if _own(owner).get(name) is not wrapped:
+                continue
+            if original is _INHERITED:
+                delattr(owner, name)
+            else:
+                _assign(owner, name, original)
+
+
+def _own(owner: Any) -> Any:
+    return owner if isinstance(owner, dict) else vars(owner)
+
+
+def _assign(owner: Any, name: str, value: Any) -> None:
+    if isinstance(owner, dict):
+        owner[name] = value
+    else:
+        setattr(owner, name, value)

@@ -1,0 +1,260 @@
+"""The worker plugin. Its measurements reach the scheduler in each task's own metadata."""
+
+import asyncio
+import inspect
+import logging
+import math
+import os
+import socket
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+from time import perf_counter, thread_time
+from typing import Any
+
+import distributed.worker
+from distributed import Scheduler, Semaphore, Worker, WorkerPlugin
+from distributed.core import Status
+from distributed.metrics import context_meter
+from distributed.shuffle._core import ShuffleRun
+
+from .layout import NAME, PACK
+from .patches import Patches
+from .sampler import Sampler, TaskThread, cpu_clock
+
+logger = logging.getLogger("dasklimits")
+
+_pack = PACK["probed"]
+_probes: dict[Any, "Probe"] = {}  # by worker: one process may hold several
+_patches = Patches()
+_current = threading.local()
+
+
+class Probe(WorkerPlugin):
+    name = NAME
+
+    def setup(self, worker: Any) -> None:
+        """Never raises, because that would keep a new worker from joining the pool."""
+        self._worker = worker
+        self._patches = Patches()
+        self._sampler: Sampler | None = None
+        try:
+            self._start()
+        except Exception:
+            logger.exception("The dasklimits probe cannot run on this worker")
+            self.teardown(worker)
+
+    def _start(self) -> None:
+        worker = self._worker
+        self._threads = threading.local()
+        self._loop_cpu = cpu_clock()
+        self._loop_counted = self._loop_cpu()
+        servers = [*Scheduler._instances, *Worker._instances]
+        self._alone = not any(s is not worker and s.status != Status.closed for s in servers)
+        self._sampler = Sampler(self._loop_cpu)
+        if not _probes:
+            _patch_process()
+        _probes[worker] = self
+        self._patches.wrap(worker, "_update_metrics_received_data", self._sizing_transfers)
+        worker.loop.add_callback(self._announce, _describe(worker, self._alone))
+
+    def teardown(self, worker: Any) -> None:
+        _probes.pop(worker, None)
+        self._patches.undo()
+        if not _probes:
+            _patches.undo()
+        if self._sampler:
+            self._sampler.stop()
+        self._threads = threading.local()
+
+    async def _announce(self, description: dict[str, Any]) -> None:
+        while self._worker in _probes and self._worker.status == Status.init:
+            await asyncio.sleep(0.01)
+        self._worker.log_event(NAME, {"description": description})
+
+    def transition(self, key: Any, start: str, finish: str, **kwargs: Any) -> None:
+        if finish == "released" and start in ("executing", "long-running") and self._sampler:
+            for thread in tuple(self._sampler.running):
+                if thread.key == key:
+                    ran = (str(key), thread.ident, perf_counter() - thread.start)
+                    self._worker.log_event(NAME, {"cancelled": ran})
+
+    def _sizing_transfers(self, update: Callable[..., None]) -> Callable[..., None]:
+        def sized(*args: Any, **kwargs: Any) -> None:
+            update(*args, **kwargs)
+            with suppress(LookupError):
+                nbytes = self._worker.transfer_incoming_log[-1]["total"]
+                kwargs["cause"].startstops[-1]["nbytes"] = nbytes
+
+        return sized
+
+    def begin(self, key: Any) -> TaskThread:
+        try:
+            thread = self._threads.own
+        except AttributeError:
+            thread = self._threads.own = TaskThread()
+        sampler = self._sampler
+        assert sampler
+        thread.key = key
+        thread.native_cpu = thread.gil_samples = thread.gil_held = 0.0
+        _current.thread = thread
+        sampler.running.add(thread)
+        if sampler.parked:
+            sampler.wake()
+        thread.waited = thread.core_wait()
+        thread.cpu_before = thread_time()
+        thread.start = perf_counter()
+        return thread
+
+    def end(self, thread: TaskThread) -> None:
+        cpu, waited = thread_time(), thread.core_wait()
+        sampler = self._sampler
+        assert sampler
+        sampler.running.discard(thread)
+        sampler.finished_cpu += cpu - thread.counted
+        thread.counted = cpu
+        _current.thread = None
+        loop = self._loop_cpu()
+        loop_cpu, self._loop_counted = max(loop - self._loop_counted, 0.0), loop
+        measured = _pack(
+            cpu - thread.cpu_before,
+            waited - thread.waited,
+            thread.native_cpu if self._alone and sampler.works else math.nan,
+            thread.gil_samples,
+            thread.gil_held,
+            loop_cpu if self._alone else math.nan,
+        )
+        extras = None
+        if thread.extras:
+            extras, thread.extras = _summarise(thread.extras), {}
+        if task := self._worker.state.tasks.get(thread.key):
+            task.metadata[NAME] = (thread.start, measured, extras)
+
+
+def _patch_process() -> None:
+    parameters = list(inspect.signature(distributed.worker._run_task).parameters)
+    if parameters[:4] != ["task", "data", "execution_state", "key"]:
+        raise TypeError(f"distributed.worker._run_task now takes {parameters}")
+    _patches.wrap(distributed.worker, "_run_task", _measuring)
+    _patches.wrap(Semaphore, "acquire", _timing_acquire)
+    _patches.wrap(Semaphore, "release", _timing_release)
+    _patches.wrap(ShuffleRun, "add_partition", _weighing_shards)
+    _patches.wrap(ShuffleRun, "get_output_partition", _noting_partition)
+
+
+def _measuring(run_task: Callable[..., Any]) -> Callable[..., Any]:
+    def measured(task: Any, data: Any, state: Any, key: Any, *args: Any, **kwargs: Any) -> Any:
+        try:
+            probe = _probes[state["worker"]]
+            thread = probe.begin(key)
+        except Exception:  # the task then shows as not probed
+            thread = None
+        try:
+            return run_task(task, data, state, key, *args, **kwargs)
+        finally:
+            if thread:
+                try:
+                    probe.end(thread)
+                except Exception:
+                    logger.debug("The dasklimits probe failed", exc_info=True)
+
+    return measured
+
+
+def _extras() -> dict[str, Any]:
+    """Where to note something about the calling thread's task."""
+    thread = getattr(_current, "thread", None)
+    return thread.extras if thread else {}
+
+
+def _lease(semaphore: Any) -> dict[str, Any]:
+    identity = (str(semaphore.name), int(semaphore.max_leases))
+    leases = _extras().setdefault("leases", {})
+    return leases.setdefault(identity, {"wait": 0.0, "held": 0.0, "since": []})
+
+
+def _timing_acquire(acquire: Callable[..., Any]) -> Callable[..., Any]:
+    def timed(self: Any, *args: Any, **kwargs: Any) -> Any:
+        asked = perf_counter()
+        acquired = acquire(self, *args, **kwargs)
+        lease, now = _lease(self), perf_counter()
+        lease["wait"] += now - asked
+        if acquired is True:
+            lease["since"].append(now)
+        return acquired
+
+    return timed
+
+
+def _timing_release(release: Callable[..., Any]) -> Callable[..., Any]:
+    def timed(self: Any, *args: Any, **kwargs: Any) -> Any:
+        released = release(self, *args, **kwargs)
+        lease = _lease(self)
+        if lease["since"]:
+            since = lease["since"].pop()
+            lease["held"] += 0.0 if lease["since"] else perf_counter() - since
+        return released
+
+    return timed
+
+
+def _summarise(extras: dict[str, Any]) -> dict[str, Any]:
+    if leases := extras.pop("leases", None):
+        for lease in leases.values():
+            lease["held"] += perf_counter() - lease["since"][0] if lease["since"] else 0.0
+        identity, lease = max(leases.items(), key=lambda item: item[1]["held"])
+        extras["lease"] = (*identity, lease["wait"], lease["held"])
+    return extras
+
+
+def _weighing_shards(add_partition: Callable[..., Any]) -> Callable[..., Any]:
+    def weighed(*args: Any, **kwargs: Any) -> Any:
+        extras = _extras()
+
+        def count(label: Any, value: float, unit: str) -> None:
+            if label == "p2p-shards" and unit == "bytes":
+                extras["shuffled"] = extras.get("shuffled", 0.0) + float(value)
+
+        with context_meter.add_callback(count):
+            return add_partition(*args, **kwargs)
+
+    return weighed
+
+
+def _noting_partition(get_output: Callable[..., Any]) -> Callable[..., Any]:
+    def noted(self: Any, partition_id: Any, *args: Any, **kwargs: Any) -> Any:
+        with suppress(TypeError, ValueError):
+            many = isinstance(partition_id, tuple)
+            _extras()["partition"] = tuple(map(int, partition_id)) if many else int(partition_id)
+        return get_output(self, partition_id, *args, **kwargs)
+
+    return noted
+
+
+def _describe(worker: Any, alone: bool) -> dict[str, Any]:
+    affinity = getattr(os, "sched_getaffinity", None)
+    return {
+        # Containers on one machine share its kernel, and so its boot id.
+        "machine": _read("/proc/sys/kernel/random/boot_id") or socket.gethostname(),
+        "cores": len(affinity(0)) if affinity else os.cpu_count(),
+        "quota": _cpu_quota(),
+        "alone": alone,
+        "sampled": Sampler.works,
+        "spill_fraction": worker.memory_manager.memory_target_fraction or None,
+    }
+
+
+def _cpu_quota() -> float | None:
+    """The container's limit in cores, under either version of cgroups."""
+    words = _read("/sys/fs/cgroup/cpu.max").split() or [
+        _read(f"/sys/fs/cgroup/cpu/cpu.cfs_{name}_us") for name in ("quota", "period")
+    ]
+    return int(words[0]) / int(words[1]) if all(map(str.isdigit, words)) else None
+
+
+def _read(path: str) -> str:
+    try:
+        return Path(path).read_text().strip()
+    except OSError:
+        return ""

@@ -1,0 +1,213 @@
+"""The client's side of a recording: when it sends graphs, and when it waits for Dask."""
+
+import functools
+import math
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any
+
+from distributed import Client, Event, Future, as_completed
+from distributed.cfexecutor import ClientExecutor
+from distributed.diagnostics.progressbar import TextProgressBar
+from distributed.worker import thread_state
+
+from dasklimits.recorder.build import Window
+from dasklimits.recorder.link import Link
+from dasklimits.recorder.remote.layout import MARK
+from dasklimits.recorder.remote.patches import Patches
+
+# The coroutines that Client.sync runs when it waits for tasks. Others, like scatter, are work.
+_WAITS = frozenset({"_gather", "_result", "_wait", "_exception", "_traceback", "_get"})
+
+_watches: tuple["Watch", ...] = ()
+_patches = Patches()
+_installing = threading.Lock()
+
+
+class Watch:
+    """Follows the clients for which ``link_of`` gives a link, from the thread that made it."""
+
+    def __init__(self, link_of: Callable[[Client], Link | None]) -> None:
+        self.link_of = link_of
+        self.graphs = 0
+        self._lock = threading.RLock()
+        self._task = getattr(thread_state, "key", None)
+        self._thread = threading.get_ident()  # the one whose waits explain the submissions
+        self._cpu = threading.local()
+        self._cpu.before = time.thread_time()
+        self._blind = False
+        self._start = time.perf_counter()
+        self._woke = -math.inf
+        self._paused_since: float | None = None
+        self._begin_stretch(self._start)
+
+    def _begin_stretch(self, now: float) -> None:
+        self._since = now
+        self._waited = self._paused = 0.0
+        self._polled: float | None = None
+        self._others_waited = False
+
+    def begin(self) -> None:
+        global _watches
+        with _installing:
+            if not _watches:
+                _install()
+            _watches += (self,)
+
+    def end(self) -> Window:
+        """The window, on this process's clock."""
+        global _watches
+        now = time.perf_counter()
+        woke, busy = self._stretch(now)
+        with _installing:
+            _watches = tuple(watch for watch in _watches if watch is not self)
+            if not _watches:
+                _patches.undo()
+        end = now - self._paused
+        return Window(self._start, end, min(woke, end), busy)
+
+    @contextmanager
+    def paused(self) -> Iterator[None]:
+        """Time that is not the job's. It is cut from the start and the end of the recording."""
+        if self._paused_since is not None or threading.get_ident() != self._thread:
+            yield
+            return
+        self._paused_since = time.perf_counter()
+        try:
+            yield
+        finally:
+            self._resume(time.perf_counter())
+
+    def _resume(self, now: float) -> None:
+        if self._paused_since is not None:
+            length, self._paused_since = now - self._paused_since, None
+            if self.graphs:
+                self._paused += length
+            else:
+                self._start += length
+                self._since += length
+
+    def mark(self, client: Client, message: dict[str, Any]) -> str:
+        """What to add to the name of a graph that is about to be sent."""
+        if message.get("submitting_task") not in (None, self._task):
+            return ""
+        if (link := self.link_of(client)) is None:
+            return ""
+        with self._lock:
+            now = time.perf_counter()
+            self._resume(now)
+            if not self.graphs:
+                self._thread = threading.get_ident()
+            self._blind |= client.asynchronous or threading.get_ident() != self._thread
+            woke, busy = self._stretch(now)
+            self._begin_stretch(now)
+            self.graphs += 1
+        return f"{MARK}{link.token},{now + link.offset:.6f},{woke + link.offset:.6f},{busy:.6f}"
+
+    def _stretch(self, now: float) -> tuple[float, float]:
+        """When the client last woke, and its own time, since the graph before."""
+        elapsed = max(0.0, now - self._since - self._paused)
+        cpu = time.thread_time()
+        used, self._cpu.before = cpu - getattr(self._cpu, "before", cpu), cpu
+        if not self.graphs:
+            return -math.inf, elapsed
+        if self._blind or self._others_waited or threading.get_ident() != self._thread:
+            self._woke = now
+            return now, min(used, elapsed)
+        return self._woke, max(0.0, elapsed - self._waited)
+
+    def waited(self, began: float, ended: float) -> None:
+        if not self.graphs or self._paused_since is not None:
+            return
+        if threading.get_ident() == self._thread:
+            self._waited += ended - max(began, self._since, self._woke)
+            self._woke, self._polled = ended, None
+        elif getattr(thread_state, "key", None) is None:
+            self._others_waited = True
+
+    def polled(self, finished: bool) -> None:
+        """From the first look at an unfinished future to the last look is a wait."""
+        if threading.get_ident() != self._thread:
+            return
+        now = time.perf_counter()
+        if self._polled is not None:
+            self.waited(self._polled, now)
+            self._polled = now
+        elif not finished:
+            self._polled = now
+
+    def lose_sight(self, client: Client) -> None:
+        """The job now hears of results in a way that cannot be seen."""
+        self._blind |= self.link_of(client) is not None
+
+
+def _install() -> None:
+    _patches.wrap(Client, "_send_to_scheduler", _marking)
+    _patches.wrap(Client, "sync", _waiting_for_tasks)
+    for owner, name in ((as_completed, "__next__"), (Event, "wait"), (TextProgressBar, "__init__")):
+        _patches.wrap(owner, name, _waiting)
+    _patches.wrap(Future, "done", _polling)
+    _patches.wrap(as_completed, "has_ready", _polling)
+    _patches.wrap(Future, "status", lambda status: property(_polling(status.fget)))
+    _patches.wrap(Future, "add_done_callback", _calling_back)
+    _patches.wrap(ClientExecutor, "_wrap_future", _calling_back)
+
+
+def _marking(send: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(send)
+    def marked(client: Client, msg: dict[str, Any]) -> Any:
+        if msg.get("op") == "update-graph":
+            marks = "".join([watch.mark(client, msg) for watch in _watches])
+            if marks:
+                msg["stimulus_id"] = f"update-graph-{time.time()}{marks}"
+        return send(client, msg)
+
+    return marked
+
+
+def _waiting(wait: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(wait)
+    def timed(*args: Any, **kwargs: Any) -> Any:
+        began = time.perf_counter()
+        try:
+            return wait(*args, **kwargs)
+        finally:
+            ended = time.perf_counter()
+            for watch in _watches:
+                watch.waited(began, ended)
+
+    return timed
+
+
+def _waiting_for_tasks(sync: Callable[..., Any]) -> Callable[..., Any]:
+    timed = _waiting(sync)
+
+    @functools.wraps(sync)
+    def chosen(client: Client, func: Any, *args: Any, **kwargs: Any) -> Any:
+        waits = getattr(func, "__name__", "") in _WAITS
+        return (timed if waits else sync)(client, func, *args, **kwargs)
+
+    return chosen
+
+
+def _polling(look: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    @functools.wraps(look)
+    def noted(self: Any) -> Any:
+        answer = look(self)
+        for watch in _watches:
+            watch.polled(answer not in (False, "pending"))
+        return answer
+
+    return noted
+
+
+def _calling_back(register: Callable[..., Any]) -> Callable[..., Any]:
+    @functools.wraps(register)
+    def noted(self: Any, *args: Any, **kwargs: Any) -> Any:
+        for watch in _watches:
+            watch.lose_sight(self._client)
+        return register(self, *args, **kwargs)
+
+    return noted
