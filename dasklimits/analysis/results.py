@@ -109,11 +109,11 @@ class Tally:
     def speedup(self, wall_s: float) -> float:
         return self.one_thread_s / wall_s if wall_s > 0 else math.inf
 
-    def amdahl_s(self, threads: int) -> float:
+    def amdahl_s(self, threads: float) -> float:
         """The wall time if the parallel time divided perfectly."""
         return self.serial_s + self.client_s + self.parallel_s / threads
 
-    def bound_s(self, threads: int) -> float:
+    def bound_s(self, threads: float) -> float:
         """The critical-path bound: no schedule of today's tasks is faster."""
         return max(self.span_s, self.work_s / threads)
 
@@ -197,11 +197,15 @@ class Outlook:
     high_s: float
     peak_bytes: float  # on the fullest worker
     spills: bool
-    cost: float | None = None  # where a price is given
+    price: float | None = None  # per core-hour
 
     @property
     def core_s(self) -> float:
         return min(self.pool.cores or math.inf, self.pool.size) * self.wall_s
+
+    @property
+    def cost(self) -> float | None:
+        return None if self.price is None else self.price * self.core_s / 3600
 
 
 @dataclass(frozen=True)

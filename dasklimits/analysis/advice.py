@@ -1,0 +1,400 @@
+"""For each cause: the evidence, the remedy in Dask's terms, and the changed job that tries it."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from dasklimits.analysis.causes import NO_STEP, step_name
+from dasklimits.analysis.limits import Finding
+from dasklimits.analysis.results import Cause, Change, Limit
+from dasklimits.analysis.shapes import loop_rows
+from dasklimits.analysis.study import Study
+from dasklimits.analysis.wording import pool_name
+from dasklimits.errors import LimitsError
+from dasklimits.replay import changes
+from dasklimits.replay.job import Job, Pool
+from dasklimits.tables import quoted
+from dasklimits.trace.model import Flags, Floats, Outcome
+from dasklimits.units import counted, percent, seconds, size
+
+_MOST_CHANGES = 4
+_WORTH_IT = 0.03  # of the wall time
+_GOOD_TASK_S = 0.1
+_QUICK_STEALING_S = 0.1
+_MOST_PIECES = 64
+_EMBEDDED_BYTES = (5 * 2**20, 10_000)  # in all, and per task
+_PICKLED_BYTES_PER_S = 100e6
+
+
+@dataclass(frozen=True)
+class _Trial:
+    action: str
+    job: Callable[[], Job]
+    pool: Pool | None = None
+    options: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True)
+class _Advice:
+    summary: str
+    evidence: str
+    remedy: str
+    trials: Sequence[_Trial]  # the first that wins back half of the loss is the one advised
+
+
+@dataclass(frozen=True)
+class _Case:
+    study: Study
+    finding: Finding
+
+    @property
+    def job(self) -> Job:
+        return self.study.needed
+
+    @property
+    def pool(self) -> Pool:
+        return self.finding.pool
+
+    @property
+    def name(self) -> str:
+        name = step_name(self.job, self.finding.step)
+        return "the job" if name is None else quoted(name)
+
+    @property
+    def mine(self) -> Flags:
+        nodes, step = self.job.nodes, self.finding.step
+        return (nodes.submission >= 0) & ((nodes.step == step) | (step == NO_STEP))
+
+    @property
+    def tasks(self) -> str:
+        return counted(int(self.mine.sum()), "task")
+
+    @property
+    def work(self) -> Floats:
+        return self.job.nodes.work_s[self.mine]
+
+    def split(self, counts: dict[int, int], action: str) -> _Trial:
+        options = [f"--split={self.job.steps.name[step]}={n}" for step, n in counts.items()]
+        return _Trial(
+            action, lambda: changes.split_steps(self.study.job, counts), options=tuple(options)
+        )
+
+    def removed(self, action: str, remove: Callable[[Job], Job]) -> _Trial:
+        return _Trial(action, lambda: remove(self.study.job))
+
+
+def advise(study: Study, found: Sequence[Finding]) -> tuple[list[Limit], list[Change]]:
+    limits, tried = [], []
+    for rank, finding in enumerate(found):
+        advice = _ADVISERS[finding.cause](_Case(study, finding))
+        limits.append(
+            Limit(
+                cause=finding.cause,
+                step=step_name(study.job, finding.step),
+                lost_s=finding.lost_s,
+                pool=finding.pool,
+                share=finding.lost_s / finding.ledger.account.wall_s,
+                summary=advice.summary,
+                evidence=advice.evidence,
+                remedy=advice.remedy,
+            )
+        )
+        if rank < _MOST_CHANGES and (change := _best_change(study, limits[-1], advice.trials)):
+            tried.append(change)
+    return limits, sorted(tried, key=lambda change: -change.gain_s)
+
+
+def _best_change(study: Study, limit: Limit, trials: Sequence[_Trial]) -> Change | None:
+    before_s, best = study.wall_s(limit.pool), None
+    for trial in trials:
+        try:
+            job = trial.job()
+        except LimitsError:  # too large to replay
+            continue
+        pool = trial.pool or limit.pool
+        wall_s = study.wall_s(pool, job)
+        if wall_s < (best.wall_s if best else before_s) * (1 - _WORTH_IT):
+            best = Change(
+                limit.cause, limit.step, trial.action, pool, before_s, wall_s, trial.options
+            )
+            if best.gain_s > limit.lost_s / 2:
+                break
+    return best
+
+
+def _serial_step(case: _Case) -> _Advice:
+    nodes, mine, pieces = case.job.nodes, case.mine, max(case.pool.size, 2)
+    gathered = int(np.diff(nodes.input_start)[mine].max())
+    fed = int(np.bincount(nodes.inputs, minlength=len(nodes))[mine].max())
+    evidence = f"{case.name} runs {case.tasks} alone for {seconds(case.work.sum())}"
+    remedy = "Divide it into several tasks, or make it faster."
+    if gathered > max(fed, 1):
+        evidence += f", gathering {gathered:,} results on one worker"
+        remedy = "Keep the result partitioned (to_parquet, to_zarr), or reduce it as a tree."
+    elif fed > 1:
+        evidence += f", while {fed:,} tasks wait for it"
+        remedy = "Read or build it in parts: many files, row groups, blocksize= or chunks=."
+    trial = case.split({case.finding.step: pieces}, f"Split {case.name} into {pieces} tasks")
+    return _Advice(f"the serial step {case.name}", f"{evidence}.", remedy, [trial])
+
+
+def _few_partitions(case: _Case) -> _Advice:
+    tasks, threads = case.study.shapes.tasks, case.pool.size
+    rounds = len(np.unique(case.job.nodes.submission[case.mine]))
+    width = int(tasks[case.finding.step])
+    if width > 4 * threads:  # the step recurs, and each time is narrow
+        width = max(width // rounds, 1)
+    pieces = max(threads // math.gcd(width, threads), 2)
+    if pieces * width > 4 * threads:
+        pieces = max(math.ceil(4 * threads / width), 2)
+    steps = [
+        step
+        for step, lost_s in case.finding.ledger.steps(Cause.FEW_PARTITIONS)
+        if lost_s > 0.05 * case.finding.lost_s or step == case.finding.step
+    ]
+    return _Advice(
+        f"too few partitions in {case.name}",
+        f"{case.name} has {case.tasks} of about {seconds(float(np.median(case.work)))}, "
+        f"which leave some of {threads:,} threads with nothing to do.",
+        "Use more partitions: repartition(npartitions=...), rechunk, or a smaller blocksize.",
+        [case.split(dict.fromkeys(steps, pieces), f"Give {case.name} {pieces} times the tasks")],
+    )
+
+
+def _skew(case: _Case) -> _Advice:
+    job, shapes = case.job, case.study.shapes
+    typical = np.maximum(shapes.median_s[job.nodes.step], job.nodes.work_s / _MOST_PIECES)
+    pieces = np.ceil(job.nodes.work_s / np.maximum(typical, 1e-9))
+    pieces = np.where(shapes.of(Cause.SKEW), pieces, 1).astype(np.int64)
+    return _Advice(
+        f"uneven tasks in {case.name}",
+        f"The longest of the {case.tasks} of {case.name} takes {seconds(case.work.max())}, "
+        f"and the median one {seconds(shapes.median_s[case.finding.step])}.",
+        "Even out the partitions: salt the hot key, or repartition(partition_size=...).",
+        [_Trial(f"Split the long tasks of {case.name}", lambda: changes.split(job, pieces))],
+    )
+
+
+def _dependencies(case: _Case) -> _Advice:
+    study = case.study
+    chained = study.shapes.of(Cause.DEPENDENCIES)
+    return _Advice(
+        f"a chain of dependencies through {case.name}",
+        f"{counted(len(study.ideal.path), 'task')} must run one after another, "
+        f"which takes {seconds(study.ideal.span_s)} on any pool.",
+        "Shorten the chain: work on independent parts, and combine them as a tree.",
+        [
+            _Trial(
+                f"Make the tasks of {case.name} independent",
+                lambda: changes.unchained(case.job, chained),
+            )
+        ],
+    )
+
+
+def _client(case: _Case) -> _Advice:
+    job, tally = case.study.job, case.study.tally
+    graph_bytes = int(job.client.nbytes.sum())
+    looped = loop_rows(job, case.pool.size)
+    spent = f"{seconds(tally.client_s)} passed with no task on the pool"
+    embedded = graph_bytes > max(_EMBEDDED_BYTES[0], _EMBEDDED_BYTES[1] * tally.tasks)
+    if embedded and graph_bytes / _PICKLED_BYTES_PER_S > 0.05 * tally.client_s:
+        return _Advice(
+            "large objects in the graph",
+            f"The client sent {size(graph_bytes)} of graph, and {spent}.",
+            "Load the data inside the tasks, or client.scatter it once and pass the futures.",
+            [case.removed("Keep the data out of the graph", changes.without_client_time)],
+        )
+    own_s = np.maximum(job.client.busy_s, job.client.think_s)
+    if looped.any() and own_s[~looped].sum() < case.finding.lost_s / 2:
+        rounds = len(np.unique(job.client.awaited[looped])) + 1
+        return _Advice(
+            "a loop of computes on the client",
+            f"The client waited for results {rounds:,} times before it sent more, and {spent}.",
+            "Collect the lazy results and call dask.compute(*results) once, "
+            "or submit everything before you gather.",
+            [
+                case.removed(
+                    "Compute once, after the loop", lambda j: changes.without_waits(j, looped)
+                )
+            ],
+        )
+    return _Advice(
+        "time on the client",
+        f"{spent[0].upper()}{spent[1:]}: planning, building graphs, or the script's own code.",
+        "Move that work into tasks, build a smaller graph, or submit sooner.",
+        [case.removed("Take the client's work off the path", changes.without_client_time)],
+    )
+
+
+def _scheduler(case: _Case) -> _Advice:
+    tally = case.study.tally
+    tasks = max(tally.tasks, 1)
+    mean_s, each_s = tally.work_s / tasks, case.finding.lost_s * case.pool.size / tasks
+    factor = int(min(_GOOD_TASK_S / max(mean_s, 1e-6), tasks / (4 * case.pool.size), 1000))
+    action = f"Batch {factor:,} tasks into one"
+    return _Advice(
+        f"Dask's own cost for the small tasks of {case.name}",
+        f"{counted(tasks, 'task')} work for {seconds(mean_s)} each, "
+        f"and cost a thread {seconds(each_s)} each in overhead.",
+        f"Use fewer tasks, of {seconds(_GOOD_TASK_S)} or more: larger chunks or partitions, "
+        "or a batch of items in each call.",
+        [case.removed(action, lambda job: changes.batched(job, factor))] if factor > 1 else [],
+    )
+
+
+def _placement(case: _Case) -> _Advice:
+    job, settings = case.study.job, case.study.job.settings
+    trials = [case.removed(f"Spread {case.name} over the workers", changes.balanced)]
+    remedy = "Replicate its input (client.replicate, scatter with broadcast=True)"
+    if not settings.stealing or settings.steal_interval_s > _QUICK_STEALING_S:
+        options = ("--set=work-stealing=true",) * (not settings.stealing)
+        trials.insert(
+            0,
+            _Trial(
+                "Steal work every 100 ms",
+                lambda: changes.with_settings(
+                    job, stealing=True, steal_interval_s=_QUICK_STEALING_S
+                ),
+                options=(*options, "--set=work-stealing-interval=100ms"),
+            ),
+        )
+        remedy += ", set distributed.scheduler.work-stealing" + (
+            "-interval to 100ms" if settings.stealing else " to true"
+        )
+    stealing = f"runs every {seconds(settings.steal_interval_s)}" if settings.stealing else "is off"
+    return _Advice(
+        f"ready tasks of {case.name} stuck behind a busy worker",
+        f"Tasks of {case.name} queue on one worker while other threads are free; "
+        f"stealing {stealing}.",
+        f"{remedy}, or use fewer workers with more threads.",
+        trials,
+    )
+
+
+def _transfer(case: _Case) -> _Advice:
+    nodes = case.job.nodes
+    read = np.unique(nodes.inputs[case.mine[nodes.users]])
+    nbytes = nodes.nbytes[read].sum() + nodes.shuffled[case.mine].sum()
+    speed = size(1 / case.job.overheads.fetch_byte_s)
+    return _Advice(
+        f"data that crosses workers for {case.name}",
+        f"{case.name} takes in {size(nbytes)}, and workers exchange data at {speed} a second.",
+        "Filter or reduce before the data moves, or use fewer workers with more threads.",
+        [case.removed(f"Keep the inputs of {case.name} local", changes.without_transfers)],
+    )
+
+
+def _gil(case: _Case) -> _Advice:
+    held = case.job.nodes.gil_s[case.mine].sum() / max(case.work.sum(), 1e-9)
+    processes = replace(case.pool, workers=case.pool.size, threads=1)
+    return _Advice(
+        f"the GIL in {case.name}",
+        f"{case.name} holds the GIL for {percent(held)} of its time, "
+        f"so the {case.pool.threads} threads of a worker take turns.",
+        "Use processes instead of threads (threads_per_worker=1), or vectorise the code.",
+        [_Trial(f"Run on {pool_name(processes)}", lambda: case.study.job, processes)],
+    )
+
+
+def _cpu_contention(case: _Case) -> _Advice:
+    job, pool = case.study.job, case.pool
+    width = float(np.average(case.job.nodes.width[case.mine], weights=case.work + 1e-12))
+    cores = min(pool.cores or math.inf, (job.quota or math.inf) * pool.workers)
+    evidence = f"{counted(pool.size, 'thread')} share {cores:g} cores"
+    remedy = "Run no more threads than there are cores, or add cores."
+    if width > 1.2:
+        evidence += f", and each task of {case.name} keeps {width:.1f} native threads busy"
+        remedy = "Add cores, or set OMP_NUM_THREADS, MKL_NUM_THREADS and OPENBLAS_NUM_THREADS to 1."
+    own_cores = replace(pool, cores=None)
+    return _Advice(
+        f"too few cores for {case.name}",
+        f"{evidence}.",
+        remedy,
+        [_Trial("Give every thread a core", lambda: replace(job, quota=None), own_cores)],
+    )
+
+
+def _shared_resource(case: _Case) -> _Advice:
+    locked_s = case.job.nodes.locked_s[case.mine].sum()
+    crowding = case.job.steps.crowding[case.finding.step]
+    return _Advice(
+        f"a lock or resource that the tasks of {case.name} share",
+        f"The {case.tasks} of {case.name} hold a lock for {seconds(locked_s)} in all."
+        if locked_s
+        else f"Each task of {case.name} slows by {percent(crowding)} for every other that runs.",
+        "Hold the lock for less of each task, or give each partition its own file or connection.",
+        [case.removed(f"Free {case.name} of the lock", changes.without_locks)],
+    )
+
+
+def _spill(case: _Case) -> _Advice:
+    peak = case.study.outlook(case.pool).peak_bytes
+    limit = case.job.memory_limit * (case.job.settings.spill_fraction or 1)
+    return _Advice(
+        f"spilling the results of {case.name} to disk",
+        f"A worker holds up to {size(peak)} of results, and spills above {size(limit)}.",
+        "Raise memory_limit or add workers, persist less, or reduce the data sooner.",
+        [case.removed("Give the workers enough memory", changes.without_spilling)],
+    )
+
+
+def _recompute(case: _Case) -> _Advice:
+    trace = case.study.trace
+    kept = changes.kept_attempts(trace.tasks)
+    wasted = kept != np.arange(len(kept))
+    again = f"{counted(int(wasted.sum()), 'task')} ran again"
+    evidence = f"{again} because a later compute asked for the same keys."
+    remedy = "persist() what is used twice, or pass all results to one dask.compute."
+    action = f"Persist {case.name}"
+    if (trace.tasks.submission[wasted] == trace.tasks.submission[kept[wasted]]).mean() > 0.5:
+        action = f"Run {case.name} only once"
+        evidence = f"{again} after a worker left, or their results were lost."
+        remedy = "Find why the worker died (often memory), and client.replicate costly results."
+        if (trace.tasks.outcome[wasted] == Outcome.ERRED).mean() > 0.5:
+            evidence = f"{again} after they raised."
+            remedy = "Mend the error that makes them retry."
+    return _Advice(
+        f"computing {case.name} more than once",
+        evidence,
+        remedy,
+        [_Trial(action, lambda: case.job)],
+    )
+
+
+def _restrictions(case: _Case) -> _Advice:
+    firm = case.mine & changes.firmly_restricted(case.job)
+    used = [case.job.restrictions[index] for index in np.unique(case.job.nodes.restriction[firm])]
+    resources = sorted({name for restriction in used for name in restriction.resources})
+    held = counted(int(firm.sum()), "task")
+    evidence = f"{held} of {case.name} may run only on certain workers."
+    remedy = "Drop workers=, or pass allow_other_workers=True."
+    if resources:
+        evidence = f"{held} of {case.name} queue for the resource {quoted(resources[0])}."
+        remedy = "Give more workers that resource, or ask for less of it in each task."
+    return _Advice(
+        f"the restrictions on {case.name}",
+        evidence,
+        remedy,
+        [case.removed(f"Let {case.name} run on any thread", changes.without_restrictions)],
+    )
+
+
+_ADVISERS: dict[Cause, Callable[[_Case], _Advice]] = {
+    Cause.SERIAL_STEP: _serial_step,
+    Cause.CLIENT: _client,
+    Cause.FEW_PARTITIONS: _few_partitions,
+    Cause.SKEW: _skew,
+    Cause.DEPENDENCIES: _dependencies,
+    Cause.SCHEDULER: _scheduler,
+    Cause.PLACEMENT: _placement,
+    Cause.TRANSFER: _transfer,
+    Cause.GIL: _gil,
+    Cause.CPU_CONTENTION: _cpu_contention,
+    Cause.SHARED_RESOURCE: _shared_resource,
+    Cause.SPILL: _spill,
+    Cause.RECOMPUTE: _recompute,
+    Cause.RESTRICTIONS: _restrictions,
+}

@@ -1,0 +1,126 @@
+"""The schedule on unlimited threads with no overhead. It does not depend on the recorded pool."""
+
+import heapq
+from dataclasses import dataclass
+
+import numpy as np
+
+from dasklimits.replay.job import Job, Nodes
+from dasklimits.trace.model import Floats, Ints
+
+
+@dataclass(frozen=True)
+class Ideal:
+    """The arrays are per node."""
+
+    start: Floats
+    stop: Floats
+    alone_s: Floats  # while it is the only task that runs
+    span_s: float
+    path: Ints  # the nodes of the critical path, first to last
+    peak: int  # the most tasks that run at once
+
+
+@dataclass(frozen=True)
+class Overlap:
+    """How many of some intervals are open, between each of their ends and the next."""
+
+    lengths: Floats
+    counts: Ints
+    opens: Ints  # per interval, into lengths and counts
+    closes: Ints
+
+    def totals(self, rates: Floats) -> Floats:
+        """The running sum of ``rates`` over time, to be read at ``opens`` and ``closes``."""
+        return np.concatenate([[0.0], np.cumsum(rates * self.lengths)])
+
+
+def overlap(start: Floats, stop: Floats) -> Overlap:
+    times, places = np.unique(np.concatenate([start, stop]), return_inverse=True)
+    opens, closes = places[: len(start)], places[len(start) :]
+    change = np.bincount(opens, minlength=len(times)) - np.bincount(closes, minlength=len(times))
+    return Overlap(np.diff(times), np.cumsum(change)[:-1], opens, closes)
+
+
+def ideal_schedule(job: Job) -> Ideal:
+    """Start every task as soon as its inputs exist and the client has sent it."""
+    work = np.where(job.nodes.submission >= 0, job.nodes.work_s, 0.0)
+    start, stop, gates, end_s = _earliest(job, work)
+    running = overlap(start, stop)
+    alone = running.totals((running.counts == 1).astype(float))
+    last = gates[-1]
+    if stop.max(initial=0) > end_s:
+        last, end_s = int(stop.argmax()), float(stop.max())
+    return Ideal(
+        start=start,
+        stop=stop,
+        alone_s=np.minimum(alone[running.closes] - alone[running.opens], work),
+        span_s=end_s,
+        path=_path(job.nodes, start, stop, gates, last),
+        peak=int(running.counts.max(initial=0)),
+    )
+
+
+def _earliest(job: Job, work: Floats) -> tuple[Floats, Floats, list[int], float]:
+    """Also, for each client row, the last result that held it up; and when the job ends."""
+    nodes, client = job.nodes, job.client
+    rounds = _rounds(nodes)
+    order = np.argsort(rounds, kind="stable")
+    bounds = np.searchsorted(rounds[order], np.arange(len(client) + 1)).tolist()
+    start, stop = np.zeros(len(nodes)), np.zeros(len(nodes))
+    starts, stops, works, queue = map(memoryview, (start, stop, work, order))
+    first, inputs, wanted, submission = (
+        memoryview(np.ascontiguousarray(column))
+        for column in (nodes.input_start, nodes.inputs, nodes.wanted, nodes.submission)
+    )
+    results = [(0.0, int(node)) for node in order[: bounds[0]] if wanted[node]]
+    had: list[tuple[float, int]] = [(0.0, -1)]
+    arrived: list[float] = []
+    gates: list[int] = []
+    sent, gate = 0.0, -1
+    columns = (client.busy_s, client.awaited, client.think_s, client.lag_s + client.unpack_s)
+    for row, (busy, awaited, think, way) in enumerate(
+        zip(*(column.tolist() for column in columns), strict=True)
+    ):
+        while results and len(had) <= awaited:
+            had.append(heapq.heappop(results))
+        woke, result = had[min(awaited, len(had) - 1)]
+        sent, gate = (woke + think, result) if woke + think > sent + busy else (sent + busy, gate)
+        arrived.append(sent + way)
+        gates.append(gate)
+        for node in queue[bounds[row] : bounds[row + 1]]:
+            begin = arrived[submission[node]]
+            for other in inputs[first[node] : first[node + 1]]:
+                if stops[other] > begin:
+                    begin = stops[other]
+            starts[node] = begin
+            stops[node] = begin + works[node]
+            if wanted[node]:
+                heapq.heappush(results, (stops[node], node))
+    return start, stop, gates, sent
+
+
+def _rounds(nodes: Nodes) -> Ints:
+    """Each node's submission, or the latest one among all that it depends on."""
+    rounds, users = nodes.submission.copy(), nodes.users
+    if (rounds[nodes.inputs] > rounds[users]).any():
+        latest = memoryview(rounds)
+        for source, user in zip(nodes.inputs.tolist(), users.tolist(), strict=True):
+            if latest[source] > latest[user] >= 0:
+                latest[user] = latest[source]
+    return rounds
+
+
+def _path(nodes: Nodes, start: Floats, stop: Floats, gates: list[int], node: int) -> Ints:
+    users = nodes.users
+    binding = np.flatnonzero(
+        (stop[nodes.inputs] == start[users]) & (nodes.submission[nodes.inputs] >= 0)
+    )
+    before = np.array(gates)[nodes.submission]
+    before[users[binding]] = nodes.inputs[binding]
+    previous, submission = before.tolist(), nodes.submission.tolist()
+    path = []
+    while node >= 0 and submission[node] >= 0:
+        path.append(node)
+        node = previous[node]
+    return np.array(path[::-1], dtype=np.int64)
