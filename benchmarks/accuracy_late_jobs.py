@@ -1,0 +1,2 @@
+SLEEPING = {}
+CPU = {}
