@@ -12,7 +12,7 @@ x-node: &node
       target: ${DASKLIMITS_DATA:-/data}
   working_dir: ${DASKLIMITS_DATA:-/data}
   environment:
-    DASK_LIMITS__DATA_FOLDER: ${DASKLIMITS_DATA:-/data}
+    DASK_LIMITS__DATA_DIR: ${DASKLIMITS_DATA:-/data}
     DASK_SCHEDULER_ADDRESS: tcp://scheduler:8786
     DASK_DISTRIBUTED__DASHBOARD__LINK: http://127.0.0.1:${DASKLIMITS_DASHBOARD_PORT:-8787}/status
 

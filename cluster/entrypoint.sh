@@ -3,11 +3,11 @@
 # --no-new-privs keeps the command from using `become` itself.
 set -eu
 
-if [ -z "${DASK_LIMITS__DATA_FOLDER:-}" ]; then
+if [ -z "${DASK_LIMITS__DATA_DIR:-}" ]; then
     exec setpriv --no-new-privs "$@"
 fi
-user=$(stat -L -c %u "$DASK_LIMITS__DATA_FOLDER")
-group=$(stat -L -c %g "$DASK_LIMITS__DATA_FOLDER")
+user=$(stat -L -c %u "$DASK_LIMITS__DATA_DIR")
+group=$(stat -L -c %g "$DASK_LIMITS__DATA_DIR")
 
 # Under a rootless engine, user 0 in here is the ordinary user outside.
 if [ "$user" != 0 ] || ! grep -Eq '^ *0 +0 ' /proc/self/uid_map; then

@@ -6,7 +6,6 @@ import signal
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from importlib.util import find_spec
 from multiprocessing import resource_tracker
 from typing import Any, Literal
 
@@ -30,7 +29,7 @@ NATIVE_THREADS = (
     "POLARS_MAX_THREADS",
     "VECLIB_MAXIMUM_THREADS",
 )
-_WORKER_BYTES = 256 * 2**20
+_PROCESS_BYTES = 256 * 2**20
 
 
 @contextmanager
@@ -47,11 +46,11 @@ def embedded_pool(
         yield stack.enter_context(Client(cluster))
 
 
-def check_room(workers: int) -> None:
-    most = max(MEMORY_LIMIT // _WORKER_BYTES, 1)
-    if workers > most:
+def check_room(processes: int, noun: str = "worker") -> None:
+    most = max(MEMORY_LIMIT // _PROCESS_BYTES, 1)
+    if processes > most:
         raise LimitsError(
-            f"This machine's memory holds {counted(most, 'worker')}, not {workers:,}. "
+            f"This machine's memory holds {counted(most, noun)}, not {processes:,}. "
             "Record on a small pool, and ask `dasklimits predict` about the large one."
         )
 
@@ -68,7 +67,7 @@ def _count(name: str, given: int | None) -> int:
 
 def _start(workers: int, threads: int, dashboard: bool) -> LocalCluster:
     preload = list(dask.config.get("distributed.scheduler.preload"))
-    if find_spec("dasklimits.preload") and dashboard:
+    if dashboard:
         preload.append("dasklimits.preload")
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Port .* is already in use")
@@ -103,10 +102,14 @@ def _end_task_programs(cluster: LocalCluster) -> None:
     """End the programs that tasks started, which would outlive their workers."""
     for nanny in cluster.workers.values():
         if nanny.pid and nanny.status == Status.running:
+            end_descendants(nanny.pid)
+
+
+def end_descendants(pid: int) -> None:
+    with suppress(psutil.Error):
+        for child in psutil.Process(pid).children(recursive=True):
             with suppress(psutil.Error):
-                for child in psutil.Process(nanny.pid).children(recursive=True):
-                    with suppress(psutil.Error):
-                        child.kill()
+                child.kill()
 
 
 class _Worker(Worker):
@@ -117,7 +120,8 @@ class _Worker(Worker):
 
 class _Nanny(Nanny):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
-        super().__init__(*args, **kwargs | {"worker_class": _Worker})
+        kwargs["worker_class"] = _Worker
+        super().__init__(*args, **kwargs)
 
     async def close(  # type: ignore[override]
         self, timeout: float = 1, reason: str = "nanny-close"
