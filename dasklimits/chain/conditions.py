@@ -33,7 +33,7 @@ def passes(condition: Condition, column: pa.Array | Numbers, spelling: Spelling)
     array = column.values if isinstance(column, Numbers) else column
     if condition.operator == "is null":
         return array.is_null()
-    if condition.operator == "is not null" or array.type == pa.null():
+    if condition.operator == "is not null" or array.null_count == len(array):
         return array.is_valid()
     if isinstance(column, Numbers):
         return _compare_numbers(condition, column)
@@ -54,7 +54,7 @@ def may_pass(condition: Condition, low: pa.Array, high: pa.Array) -> list[bool]:
 
     def holds(operator: str, ends: pa.Array) -> pa.Array:
         bound = Condition(condition.column, operator, condition.literal, condition.is_text)
-        return passes(bound, ends, Spelling()).fill_null(True)
+        return pc.or_kleene(ends.is_null(), passes(bound, ends, Spelling()))
 
     if condition.operator == "==":
         return pc.and_(holds("<=", low), holds(">=", high)).to_pylist()
@@ -99,6 +99,11 @@ def _compare_text(condition: Condition, cells: pa.Array, spelling: Spelling) -> 
         return _compare_numbers(condition, parse_numbers(cells.cast(pa.string()), spelling))
     if not _is_plain_text(condition):
         return _compare_dates(condition, cells.cast(pa.string()))
+    is_ordering = condition.operator not in ("==", "!=")
+    if is_ordering and not condition.is_text and re.match(r"[+-]?[0-9]", condition.literal):
+        raise _mismatch(
+            condition, "text", "a number such as 2.5, a date such as 2024-01-31, or 'text'"
+        )
     if cells.type == ENCODED:
         return _compare_text(condition, cells.dictionary, spelling).take(cells.indices)
     literal = pa.scalar(unicodedata.normalize("NFC", condition.literal))

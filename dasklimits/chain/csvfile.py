@@ -122,15 +122,9 @@ class CsvFile(DataFile):
             return None
         cells = table.combine_chunks().to_batches()[0][: len(table) - quotes]
         columns = self._tidied({c: cells[str(index)] for c, index in self.positions.items()})
-        if self._may_be_blank(columns) and _blank_row(separator).search(block.data):
+        if _has_row_without_cells(columns) and _has_blank_row(block.data, separator):
             return None
         return columns
-
-    def _may_be_blank(self, columns: dict[str, pa.Array]) -> bool:
-        texts = [cells for column, cells in columns.items() if column != self.value]
-        if not all(cells.null_count for cells in texts):
-            return False
-        return not texts or reduce(pc.and_, map(pc.is_null, texts)).true_count > 0
 
     def _parse_rows(self, block: Block, offset: int) -> dict[str, pa.Array]:
         """Row by row: leave out empty rows, and name the first row that does not fit."""
@@ -259,5 +253,19 @@ def _opened(location: Location, encoding: str | None) -> Iterator[BufferedIOBase
             yield raw
 
 
-def _blank_row(separator: str) -> re.Pattern[bytes]:
-    return re.compile(rf'(?:^|[\r\n])[{re.escape(separator)} \t"]++(?:[\r\n]|\Z)'.encode())
+def _has_row_without_cells(columns: dict[str, pa.Array]) -> bool:
+    """Whether some row is empty in every column read. Only the rest of it can tell if it counts."""
+    masks = []
+    for cells in columns.values():
+        empty = cells.is_null()
+        masks.append(
+            empty if cells.type == ENCODED else pc.or_kleene(empty, pc.utf8_is_space(cells))
+        )
+        if not masks[-1].true_count:
+            return False
+    return reduce(pc.and_, masks).true_count > 0
+
+
+def _has_blank_row(data: memoryview, separator: str) -> bool:
+    blank = rf'[{re.escape(separator)} \t"]++(?:[\r\n]|\Z)'.encode()
+    return bool(re.match(blank, data) or re.search(rb"[\r\n]" + blank, data))

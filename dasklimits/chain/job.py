@@ -67,7 +67,7 @@ class Chain:
 def prepare(client: Client) -> Capacity:
     """Have the pool import what the tasks need, and learn its size."""
     try:
-        workers = list(client.run(_warm_worker).values())
+        workers = list(on_workers(client, _warm_worker).values())
         client.run_on_scheduler(_warm_scheduler)
     except ImportError as error:
         raise LimitsError(
@@ -78,6 +78,15 @@ def prepare(client: Client) -> Capacity:
         raise LimitsError("The pool has no workers. Start one, then run this again.")
     limits = [memory // threads for threads, memory in workers if memory]
     return Capacity(sum(threads for threads, _ in workers), min(limits, default=0))
+
+
+def on_workers(client: Client, function: Callable[..., Any], *inputs: Any) -> dict[str, Any]:
+    """Each worker's answer. A worker that dies meanwhile is left out, as Dask leaves it out."""
+    answers = client.run(function, *inputs, on_error="return")
+    for answer in answers.values():
+        if isinstance(answer, Exception) and not isinstance(answer, OSError):
+            raise answer
+    return {worker: a for worker, a in answers.items() if not isinstance(a, OSError)}
 
 
 def local_inputs(sources: Iterable[PathLike], outputs: Iterable[Path | None]) -> list[str]:

@@ -149,4 +149,6 @@ def _may_pass(
         low, high = (plain(pa.array([pair[end] for pair in ends], kind)) for end in (0, 1))
     except (ValueError, TypeError, OverflowError):  # bounds that Python's types cannot hold
         return [True] * len(statistics)
+    if pa.types.is_decimal(kind) and any(isinstance(end, int) for end, _ in ends):
+        return [True] * len(statistics)  # the stored integers, without their decimal places
     return may_pass(condition, low, high)

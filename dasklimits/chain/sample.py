@@ -16,7 +16,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from distributed import Client
 
-from dasklimits.chain.job import prepare
+from dasklimits.chain.job import on_workers, prepare
 from dasklimits.errors import LimitsError
 from dasklimits.files import atomic_write
 from dasklimits.units import size
@@ -63,11 +63,11 @@ def sample_data(client: Client, rows: int) -> Iterator[list[str]]:
     """
     check_rows(rows)
     prepare(client)
-    bases = client.run(_base_folder)
+    bases = on_workers(client, _base_folder)
     folder = Path(next(iter(bases.values())), f".dasklimits-sample-{uuid.uuid4().hex}")
     try:
         for workers in (sorted(bases), []):
-            for failure in client.run(_write_share, folder, rows, workers).values():
+            for failure in on_workers(client, _write_share, folder, rows, workers).values():
                 if failure:
                     raise LimitsError(failure)
         yield [str(folder)]

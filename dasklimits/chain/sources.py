@@ -160,8 +160,8 @@ def reading(source: Location | str) -> Iterator[None]:
     path = source if isinstance(source, str) else source.path
     try:
         yield
-    except FileNotFoundError:
-        raise Unseen(path) from None
+    except FileNotFoundError as error:
+        raise Unseen(error.filename or path) from None
     except UnicodeError:
         raise LimitsError(
             f"{_shown(path)} is not text in the expected encoding. Save it as UTF-8 CSV, or name "

@@ -57,6 +57,11 @@ def attempt(step: Callable[..., Any], *inputs: Any) -> Any:
         return next(refusals, None) or step(*inputs)
     except LimitsError as error:
         return error.with_traceback(None)
+    except (pa.ArrowInvalid, pa.ArrowCapacityError) as error:
+        return LimitsError(
+            f"The table passes a limit of Arrow, such as 2 GiB of text in a key or 76 digits in a "
+            f"sum ({error}). Group by fewer keys, or keep fewer rows with --where."
+        )
 
 
 def filter_rows(plan: Plan, partition: int) -> Part[Rows]:

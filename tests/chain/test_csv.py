@@ -193,6 +193,7 @@ def test_conditions_on_text_columns(folder):
     assert folder.sums(where="n > 9.5") == {"a": 2.5}
     assert folder.sums(where="v >= 2.5 and k != b") == {"a": 2.5}
     assert folder.sums(where="day <= 2024-02-01") == {"a": 3.5}
+    assert "a number such as 2.5" in folder.refusal(where="n > 9,5")
     folder.text("b.csv", "k;day;v\na;01/02/2024;1\n")
     assert 'row 2, column "day": "01/02/2024" is not a date' in folder.refusal(
         where="day < 2024-02-01"

@@ -6,6 +6,7 @@ from decimal import Decimal
 import numpy as np
 import pandas as pd
 import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
@@ -193,6 +194,15 @@ def test_conditions(folder):
         **{"my name": ["a", "it's", None, "x"]},
     )
     assert {where: folder.sums(where=where).get("a", 0) for where in WHERE} == WHERE
+
+
+@pytest.mark.parametrize(
+    "options", [{"write_statistics": False}, {"store_decimal_as_integer": True}]
+)
+def test_no_row_group_is_skipped_on_statistics_that_are_absent_or_unscaled(folder, options):
+    table = pa.table({"k": ["a", "a"], "v": [Decimal("1.50"), Decimal("7.00")]})
+    pq.write_table(table, folder.path("a.parquet"), row_group_size=1, **options)
+    assert folder.sums(where="v != 0.001 and v < 2 and k == a") == {"a": Decimal("1.50")}
 
 
 def test_row_groups_are_skipped_and_other_columns_are_not_read(folder):
