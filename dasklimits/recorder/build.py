@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields
+from importlib.metadata import version
 from typing import Any
 
 import numpy as np
@@ -102,6 +103,20 @@ def build(
         notes=tuple(_notes(header, workers, tasks)),
         facts=facts or {},
     )
+
+
+def build_empty(window: Window, problems: Iterable[str]) -> Trace:
+    """The trace of a job that never connected to a pool."""
+    header = {
+        "active": window.end,
+        "workers": (),
+        "settings": {"steal_due": None},
+        "dask_version": version("distributed"),
+        "other_work_s": 0.0,
+        "problems": (),
+        "flags": (),
+    }
+    return build((), header, window, problems)
 
 
 def _table(chunks: Chunks, name: str) -> Columns:

@@ -57,7 +57,7 @@ class _Entry:
         header = log.header()
         if not log.unfinished:
             header["other_work_s"] = log.other_work_while_active_s
-        return Snapshot(tuple(log.store.kept), header)
+        return Snapshot((*log.store.kept, log.running() if log.open else {}), header)
 
 
 class History:
@@ -96,7 +96,6 @@ class History:
         if not log.submissions:
             log.store.kept = []
             self._entries[log] = _Entry(log)
-        if not log.submissions % 1024:
             self.trim(recorder)
 
     def client_left(self, recorder: Any, client: str) -> None:

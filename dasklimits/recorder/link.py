@@ -35,7 +35,7 @@ class Link:
         self.offset = 0.0  # from this process's clock to the scheduler's
         self.chunks: list[dict[str, Any]] = []
         self.header: dict[str, Any] = {}
-        self.ending: str | None = None  # "asked" or "closed", unless the connection broke
+        self.ended = False  # by the scheduler, which then has sent everything
         self._attached: Future[None] = Future()
         self._graphs: Future[int] = Future()
         self._heard = perf_counter()
@@ -53,13 +53,17 @@ class Link:
                 raise self._unreachable("it did not answer")
             self._attached.result()
         except BaseException:
-            self._graphs.set_result(0)
+            self._ask_for_the_rest(0)
             raise
+
+    def _ask_for_the_rest(self, graphs: int) -> None:
+        if not self._graphs.done():
+            self._graphs.set_result(graphs)
 
     def finish(self, graphs: int) -> None:
         """Fetch the rest, once the scheduler has the ``graphs`` that were sent to it."""
         self._heard = perf_counter()
-        self._graphs.set_result(graphs)
+        self._ask_for_the_rest(graphs)
         while self._thread.is_alive() and perf_counter() - self._heard < _PATIENCE_S:
             self._thread.join(0.1)
 
@@ -109,18 +113,18 @@ class Link:
         await comm.write("follow")
 
     async def _listen(self, comm: Any) -> None:
-        async def ask_for_the_rest() -> None:
+        async def pass_on_the_request() -> None:
             await comm.write(await asyncio.shield(asyncio.wrap_future(self._graphs)))
 
-        asking = asyncio.ensure_future(ask_for_the_rest())
+        asking = asyncio.ensure_future(pass_on_the_request())
         try:
-            while self.ending is None:
+            while not self.ended:
                 message = await comm.read()
                 self._heard = perf_counter()
                 if "chunk" in message:
                     self.chunks.append(message["chunk"])
                 self.header = message.get("header", self.header)
-                self.ending = message.get("end")
+                self.ended = "end" in message
         finally:
             asking.cancel()
             await asyncio.gather(asking, return_exceptions=True)

@@ -117,7 +117,7 @@ def conclude(
     """Close the link, and build the trace from all that it holds."""
     link.finish(graphs)
     header, chunks = link.header, link.chunks[:]
-    if link.ending is None:
+    if not link.ended:
         problems = [*problems, "The scheduler was lost; the trace holds what it had sent by then."]
     elif not header["problems"]:
         if header["arrived"] < graphs:

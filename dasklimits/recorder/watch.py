@@ -37,15 +37,17 @@ class Watch:
         self._thread = threading.get_ident()  # the one whose waits explain the submissions
         self._cpu = threading.local()
         self._cpu.before = time.thread_time()
+        self._clients: set[str] = set()
         self._blind = False
         self._start = time.perf_counter()
         self._woke = -math.inf
+        self._pauses = 0
         self._paused_since: float | None = None
         self._begin_stretch(self._start)
 
     def _begin_stretch(self, now: float) -> None:
         self._since = now
-        self._waited = self._paused = 0.0
+        self._waited = self._paused = self._paused_after_waking = 0.0
         self._polled: float | None = None
         self._others_waited = False
 
@@ -60,31 +62,36 @@ class Watch:
         """The window, on this process's clock."""
         global _watches
         now = time.perf_counter()
+        self._resume(now)
         woke, busy = self._stretch(now)
         with _installing:
             _watches = tuple(watch for watch in _watches if watch is not self)
             if not _watches:
                 _patches.undo()
-        end = now - self._paused
+        end = now - self._paused_after_waking
         return Window(self._start, end, min(woke, end), busy)
 
     @contextmanager
     def paused(self) -> Iterator[None]:
         """Time that is not the job's. It is cut from the start and the end of the recording."""
-        if self._paused_since is not None or threading.get_ident() != self._thread:
+        if threading.get_ident() != self._thread:
             yield
             return
-        self._paused_since = time.perf_counter()
+        self._pauses += 1
+        self._paused_since = self._paused_since or time.perf_counter()
         try:
             yield
         finally:
-            self._resume(time.perf_counter())
+            self._pauses -= 1
+            if not self._pauses:
+                self._resume(time.perf_counter())
 
     def _resume(self, now: float) -> None:
         if self._paused_since is not None:
             length, self._paused_since = now - self._paused_since, None
             if self.graphs:
                 self._paused += length
+                self._paused_after_waking += length
             else:
                 self._start += length
                 self._since += length
@@ -104,6 +111,7 @@ class Watch:
             woke, busy = self._stretch(now)
             self._begin_stretch(now)
             self.graphs += 1
+            self._clients.add(client.id)
         return f"{MARK}{link.token},{now + link.offset:.6f},{woke + link.offset:.6f},{busy:.6f}"
 
     def _stretch(self, now: float) -> tuple[float, float]:
@@ -123,7 +131,7 @@ class Watch:
             return
         if threading.get_ident() == self._thread:
             self._waited += ended - max(began, self._since, self._woke)
-            self._woke, self._polled = ended, None
+            self._woke, self._polled, self._paused_after_waking = ended, None, 0.0
         elif getattr(thread_state, "key", None) is None:
             self._others_waited = True
 
@@ -140,7 +148,7 @@ class Watch:
 
     def lose_sight(self, client: Client) -> None:
         """The job now hears of results in a way that cannot be seen."""
-        self._blind |= self.link_of(client) is not None
+        self._blind |= client.id in self._clients
 
 
 def _install() -> None:

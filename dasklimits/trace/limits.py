@@ -7,11 +7,11 @@ ROWS = {
     "tasks": 10_000_000,
     "edges": 100_000_000,
     "submissions": 10_000_000,
-    "transfers": 50_000_000,
+    "transfers": 100_000_000,
 }
 FILE_BYTES = 4 * 2**30
 HEADER_BYTES = 64 * 2**20
-KEY_BYTES = 2**30
+KEY_BYTES = 2 * 2**30
 THREADS = 1_000_000  # of the recorded pool
 SECONDS = 1e9
 

@@ -26,7 +26,7 @@ class Log:
       it is on a worker, since when, which worker, and the rows of its inputs;
     - the row of its result, or ``~submission`` if it has none.
 
-    It never holds one of the scheduler's own objects.
+    It never holds a TaskState.
     """
 
     def __init__(self, scheduler: Any, client: str, descriptions: dict[str, Any]) -> None:
@@ -37,6 +37,8 @@ class Log:
         self.opened = self.active = time.perf_counter()
         self.started = time.time()
         self.open = True
+        self.limits: dict[str, int] = {}
+        self.next_check = 0  # the number of rows at which limits are next checked
         self.rows = self.edges = self.submissions = self.unfinished = 0
         self.arrived = 0  # graphs of the watched client that are on the scheduler
         self.other_work_s = self.other_work_while_active_s = 0.0
@@ -68,9 +70,18 @@ class Log:
             "dask_version": distributed.__version__,
         }
 
+    def limit_reached(self) -> str | None:
+        """One task can add many rows and edges, so this stops a little short."""
+        counts = {"tasks": self.rows, "edges": self.edges, "submissions": self.submissions}
+        for name, most in self.limits.items():
+            if counts.get(name, 0) > 0.99 * most:
+                return f"The recording stopped at its limit of {most:,} {name}."
+        return None
+
     def close(self) -> None:
         self.open = False
         self.store.close()
+        self.pool.states = {}
         self.marks, self._groups, self._shapes, self._launched, self._withdrawn = {}, {}, {}, {}, {}
         self._submission_of = array("i")
 
@@ -210,11 +221,28 @@ class Log:
         if outcome:
             self.marks[task.key] = ~submission
 
+    def running(self) -> dict[str, bytes]:
+        """A last chunk for a snapshot: the tasks that workers said were running, as far as now."""
+        now, rows = time.perf_counter(), []
+        for state in self.pool.states.values() if self.unfinished else ():
+            for thread, (task, ran) in enumerate(state.executing.items()):
+                mark = self.marks.get(task.key)
+                if type(mark) is tuple and len(mark) > 2:
+                    submission, (step, group, group_size, flags), assigned, worker, inputs = mark
+                    ran += max(0.0, time.time() - state.last_seen)
+                    row = _pack_task(
+                        layout.LOST, flags, step, group, group_size, submission, worker, thread,
+                        -1, len(inputs), 0, assigned, now - ran, now, ran, *_NO_PRIORITY, 0, 0, 0, 0,
+                    )  # fmt: skip
+                    rows.append((_line(task.key), row, NOT_PROBED, inputs.tobytes()))
+        tables = ("keys", "tasks", "probed", "inputs")
+        return dict(zip(tables, map(b"".join, zip(*rows, strict=True)), strict=False))
+
     # Rows
 
     def _append(self, key: Any, submission: int, row: bytes, measured: bytes, inputs: Any) -> None:
         tables = self.store.tables
-        tables["keys"] += (str(key).replace("\n", "\\n") + "\n").encode("utf-8", "backslashreplace")
+        tables["keys"] += _line(key)
         tables["tasks"] += row
         tables["probed"] += measured
         if inputs:
@@ -230,7 +258,7 @@ class Log:
         """A row for an input that this recording did not compute."""
         self.disown(task.key)
         holders = [self.pool.numbers[worker.address] for worker in task.who_has or ()]
-        present = sum(worker["left"] is None for worker in self.pool.workers) if holders[1:] else 0
+        present = len(self.pool.states) if holders[1:] else 0
         step, group, group_size, _ = self._shape(task)
         row = _pack_task(
             DATA, layout.WANTED if task.who_wants else 0, step, group, group_size, -1,
@@ -297,6 +325,10 @@ class Log:
             return -1
         entry = (places, bool(task.loose_restrictions), resources)
         return self.store.number("restrictions", entry, entry)
+
+
+def _line(key: Any) -> bytes:
+    return (str(key).replace("\n", "\\n") + "\n").encode("utf-8", "backslashreplace")
 
 
 def _shard(task: Any, partition: Any) -> float:

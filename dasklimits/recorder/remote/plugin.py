@@ -169,6 +169,8 @@ class Recorder(SchedulerPlugin):
             for (log, (number,)), (_, _, watched) in zip(claims, owners, strict=True):
                 if log.open:
                     log.submitted(number, received, size, watched)
+                    if number % 128 == 127:
+                        self._keep_to_limits(log)
 
         return finish
 
@@ -261,10 +263,17 @@ class Recorder(SchedulerPlugin):
             mark = log.marks.get(key)
             if type(mark) is tuple and len(mark) > 2:
                 log.finish(task, mark, outcome, report, probed, cpu)
-                if self.history and not log.rows % 1024:
-                    self.history.trim(self)
+                if log.rows >= log.next_check:
+                    self._keep_to_limits(log)
             else:
                 _count_as_other(log, task, report)
+
+    def _keep_to_limits(self, log: Log) -> None:
+        log.next_check = log.rows + min(log.rows // 128, 1024) + 1
+        if problem := log.limit_reached():
+            self.stop(log, problem)
+        if self.history:
+            self.history.trim(self)
 
     def _withdrawn(self, task: Any, stimulus: str) -> None:
         for log in self.logs:

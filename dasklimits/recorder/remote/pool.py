@@ -9,6 +9,7 @@ import dask.config
 class Pool:
     def __init__(self, scheduler: Any, descriptions: dict[str, Any]) -> None:
         self.settings = _settings(scheduler)
+        self.states = scheduler.workers
         self.workers: list[dict[str, Any]] = []
         self.numbers: dict[str, int] = {}  # by address
         self._threads: list[dict[Any, int]] = []

@@ -4,6 +4,7 @@ import asyncio
 import importlib
 import importlib.util
 import logging
+from asyncio import FIRST_COMPLETED
 from collections import deque
 from time import perf_counter
 from typing import Any
@@ -37,7 +38,7 @@ async def offer(token: str, probe: bytes, dask_scheduler: Any) -> None:
         history = await _history(scheduler)
         recorder = Recorder.acquire(scheduler, probe)
         recorder.history = recorder.history or history
-        await _Stream(recorder, comm, token, limits).serve(client)
+        await _Stream(recorder, comm, token).serve(client, limits)
         return Status.dont_reply
 
     scheduler.handlers[token] = serve
@@ -58,85 +59,86 @@ async def _history(scheduler: Any) -> Any:
 
 
 class _Stream:
-    def __init__(self, recorder: Recorder, comm: Any, token: str, limits: dict[str, int]) -> None:
-        self.recorder, self.comm, self.token, self.limits = recorder, comm, token, limits
+    def __init__(self, recorder: Recorder, comm: Any, token: str) -> None:
+        self.recorder, self.comm, self.token = recorder, comm, token
         self.outbox: deque[dict[str, Any]] = deque()
+        self.pending: set[asyncio.Future[Any]] = set()
 
-    async def serve(self, client: str) -> None:
-        recorder, log, heard = self.recorder, None, False
+    async def serve(self, client: str, limits: dict[str, int]) -> None:
+        recorder = self.recorder
         served = asyncio.get_running_loop().create_future()
         recorder.streams.add(served)
         try:
             try:
                 await patiently(recorder.probed)
-                log = recorder.watched[self.token] = recorder.open(client)
-                log.store.outbox = self.outbox
-                await self.comm.write({"header": log.header()})
-                while await self.comm.read() == "clock":
-                    await self.comm.write(perf_counter())
-                await self._follow(log)
-                heard = True
+                header = await self._record(client, limits)
             finally:
-                recorder.watched.pop(self.token, None)
-                if log:
-                    recorder.stop(log, None if heard else "The recording client went away.")
-                    log.store.outbox = None
-                    if recorder.history:
-                        recorder.history.ended(recorder, log, heard)
-                    header = log.header()
                 await recorder.release()
             await self._send(header)
-            await self.comm.write({"end": "closed" if recorder.closing.is_set() else "asked"})
+            await self.comm.write({"end": True})
+            await self.comm.close()
         except CommClosedError:
             pass
         finally:
+            # Cancelling a read spoils a comm, so nothing is cancelled before this point.
+            for future in self.pending:
+                future.cancel()
+            self.comm.abort()
             recorder.streams.discard(served)
             served.set_result(None)
 
+    async def _record(self, client: str, limits: dict[str, int]) -> dict[str, Any]:
+        recorder, fetched = self.recorder, False
+        log = recorder.watched[self.token] = recorder.open(client)
+        log.store.outbox, log.limits = self.outbox, limits
+        try:
+            await self.comm.write({"header": log.header()})
+            while await self.comm.read() == "clock":
+                await self.comm.write(perf_counter())
+            await self._follow(log)
+            fetched = True
+        finally:
+            del recorder.watched[self.token]
+            recorder.stop(log, None if fetched else "The recording client went away.")
+            log.store.outbox = None
+            if recorder.history:
+                recorder.history.ended(recorder, log, fetched)
+        return log.header()
+
     async def _follow(self, log: Log) -> None:
         """Send rows as they come, until the client says how many graphs it sent in all."""
-        request = asyncio.ensure_future(self.comm.read())
-        closing = asyncio.ensure_future(self.recorder.closing.wait())
-        sending: asyncio.Future[None] | None = None
-        try:
-            while not (
-                await asyncio.wait(
-                    [request, closing], timeout=_PERIOD_S, return_when=asyncio.FIRST_COMPLETED
-                )
-            )[0]:
-                self._keep_to_limits(log)
-                if sending is None or sending.done():
-                    if sending:
-                        sending.result()
-                    log.store.seal()
-                    sending = asyncio.ensure_future(self._send(log.header()))
-            if request.done():
-                # This connection can overtake the client's batches of graphs and releases.
-                graphs = request.result()
-                await _until(lambda: log.arrived >= graphs or not log.open, _GRAPH_PATIENCE_S)
-                await _until(lambda: not log.unfinished or not log.open, _RELEASE_PATIENCE_S)
-            if sending:
-                await sending
-        finally:
-            for future in (request, closing, sending):
-                if future and not future.cancel() and not future.cancelled():
-                    future.exception()
+        request = self._start(self.comm.read())
+        ends = [request, self._start(self.recorder.closing.wait())]
+        sending = self._start(asyncio.sleep(0))
+        while not (await asyncio.wait(ends, timeout=_PERIOD_S, return_when=FIRST_COMPLETED))[0]:
+            if sending.done():
+                log.store.seal()
+                sending = self._start(self._send(log.header()))
+            elif sum(map(weight, self.outbox)) > _MOST_UNSENT_BYTES:
+                self.recorder.stop(log, "The recording stopped because its client fell behind.")
+        if request.done():
+            # This connection can overtake the client's batches of graphs and releases.
+            graphs = request.result()
+            await _until(lambda: log.arrived >= graphs or not log.open, _GRAPH_PATIENCE_S)
+            await _until(lambda: not log.unfinished or not log.open, _RELEASE_PATIENCE_S)
+        await sending
+
+    def _start(self, work: Any) -> "asyncio.Future[Any]":
+        def forget(future: "asyncio.Future[Any]") -> None:
+            self.pending.discard(future)
+            if not future.cancelled():
+                future.exception()  # a closed comm also ends the read that _follow waits for
+
+        future = asyncio.ensure_future(work)
+        self.pending.add(future)
+        future.add_done_callback(forget)
+        return future
 
     async def _send(self, header: dict[str, Any]) -> None:
         for _ in range(len(self.outbox)):
             await self.comm.write({"chunk": self.outbox.popleft()})
             await asyncio.sleep(0)
         await self.comm.write({"header": header})
-
-    def _keep_to_limits(self, log: Log) -> None:
-        counts = {"tasks": log.rows, "edges": log.edges, "submissions": log.submissions}
-        for name, count in counts.items():
-            # Checked only now and then, so stop short of the limit.
-            if count > 0.99 * self.limits[name]:
-                limit = f"{self.limits[name]:,} {name}"
-                self.recorder.stop(log, f"The recording stopped at its limit of {limit}.")
-        if sum(map(weight, self.outbox)) > _MOST_UNSENT_BYTES:
-            self.recorder.stop(log, "The recording stopped because its client fell behind.")
 
 
 async def _until(condition: Any, patience: float) -> None:
