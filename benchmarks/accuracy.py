@@ -25,6 +25,7 @@ from distributed import Client
 from benchmarks import accuracy_jobs, accuracy_late_jobs, baselines
 from dasklimits import record
 from dasklimits.analysis.sizing import size_pool
+from dasklimits.analysis.study import Study
 from dasklimits.pools.embedded import embedded_pool
 from dasklimits.replay import Pool, build_job, forecast
 from dasklimits.trace import load
@@ -123,7 +124,9 @@ def score(suite, folder):
                     "list": baselines.list_scheduling(trace, units),
                 }
                 point = {method: wall / median(walls) - 1 for method, wall in point.items()}
-                point["outside"] = max(ours.wall_s / max(walls) - 1, 1 - ours.wall_s / min(walls), 0)
+                point["outside"] = max(
+                    ours.wall_s / max(walls) - 1, 1 - ours.wall_s / min(walls), 0
+                )
                 point["inside"] = [ours.low_s <= wall <= ours.high_s for wall in walls]
                 point["width"] = (ours.high_s - ours.low_s) / ours.wall_s
                 points.append(point)
@@ -133,7 +136,7 @@ def score(suite, folder):
                     f"  replay {ours.wall_s:5.2f} ({ours.low_s:.2f}-{ours.high_s:.2f})"
                     + "".join(f" {point[m]:+6.1%}" for m in ("replay", "amdahl", "list"))
                 )
-            chosen = size_pool(job, among=list(real)).recommended.pool
+            chosen = size_pool(Study(trace, job), among=list(real)).recommended.pool
             regrets.append(median(real[chosen]) / min(map(median, real.values())) - 1)
     return points, regrets
 

@@ -131,7 +131,9 @@ def array_anomaly(client):
 def frame(partitions, seconds, rows=2000):
     def read(index):
         rng = np.random.default_rng(index)
-        return slowly(pd.DataFrame({"k": rng.integers(0, 500, rows), "v": rng.random(rows)}), seconds)
+        return slowly(
+            pd.DataFrame({"k": rng.integers(0, 500, rows), "v": rng.random(rows)}), seconds
+        )
 
     meta = pd.DataFrame({"k": [0], "v": [0.0]}).iloc[:0]
     return dd.from_map(read, range(partitions), meta=meta)
@@ -265,6 +267,7 @@ def warm_pool(client, collections):
     workers = list(client.nthreads())
     parts = [client.submit(nap, 0, nbytes=10, workers=[w], pure=False) for w in workers]
     wait([client.submit(nap, 0, *parts, workers=[w], pure=False) for w in workers])
+    wait([client.submit(launch, 1, workers=[w], pure=False) for w in workers])
     if collections:
         client.run(exec, "import dask.array, dask.bag, dask.dataframe, xarray")
         frame(4 * len(workers), 0).shuffle("k").groupby("k").v.mean().compute()

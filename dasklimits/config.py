@@ -9,7 +9,7 @@ DEFAULTS = {
     "threads": 1,
     "connect-timeout": "5s",
     "check-versions": True,
-    "data-folder": None,
+    "data-dir": None,
 }
 
 dask.config.update_defaults({"limits": DEFAULTS})

@@ -1,6 +1,7 @@
 """From traces to a Job: the recorded pool is taken out, and what belongs to the job stays."""
 
 import dataclasses
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -10,9 +11,11 @@ from dasklimits.replay import patterns
 from dasklimits.replay.durations import Costs, own_costs
 from dasklimits.replay.job import Client, Job, Nodes, Pool, Steps
 from dasklimits.replay.nesting import cut_parents
-from dasklimits.replay.overheads import measure_overheads
+from dasklimits.replay.overheads import measure_overheads, spilled_at
 from dasklimits.replay.uncovered import uncovered
 from dasklimits.trace.model import Flags, Floats, Ints, Outcome, Trace
+
+_UUID = re.compile(r"-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$")  # ends the key of an impure call
 
 
 def build_job(traces: Sequence[Trace]) -> Job:
@@ -35,6 +38,7 @@ def build_job(traces: Sequence[Trace]) -> Job:
             name=tuple(step.name for step in trace.steps),
             known_s=np.array([-1.0 if s.known_s is None else s.known_s for s in trace.steps]),
             barrier=np.array([step.barrier for step in trace.steps], bool),
+            random_keys=_random_keys(trace),
             warm_idle_s=warm_idle_s,
             warm_gil_s=warm_gil_s,
             warm_setup_s=warm_setup_s,
@@ -49,6 +53,7 @@ def build_job(traces: Sequence[Trace]) -> Job:
         quota=_quota(trace),
         memory_limit=min(limits, default=0),
         recorded_wall_s=trace.wall_s,
+        spilled_at=spilled_at(trace),
         uncovered=tuple(uncovered(trace)),
     )
 
@@ -113,6 +118,13 @@ def _nodes(trace: Trace, own: Ints, costs: Costs, setup_s: Floats) -> Nodes:
         shard=tasks.shard,
         shuffled=np.nan_to_num(tasks.shuffled),
     )
+
+
+def _random_keys(trace: Trace) -> Flags:
+    steps, firsts = np.unique(trace.tasks.step, return_index=True)
+    found = np.zeros(len(trace.steps), bool)
+    found[steps] = [bool(_UUID.search(str(key))) for key in trace.tasks.key[firsts]]
+    return found
 
 
 def _ranks(trace: Trace) -> Ints:

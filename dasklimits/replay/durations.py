@@ -37,8 +37,13 @@ def own_costs(trace: Trace, quota: float | None) -> Costs:
     lock_wait = np.clip(np.nan_to_num(tasks.lock_wait), 0, duration - cpu - core_wait)
     idle = np.maximum(duration - cpu - core_wait - lock_wait, 0)
 
-    gil_share = np.where(cpu < BRIEF_S, 1.0, _gil_share(trace, duration, cpu + core_wait))
-    idle -= _gil_wait(trace, duration, idle, gil_share * (cpu + core_wait))
+    # The GIL's holder keeps it while it waits for a core, but most who wait so do not hold it.
+    together = _on_one_worker(trace, duration)
+    runnable = cpu + core_wait / together
+    gil_share = np.where(cpu < BRIEF_S, 1.0, _gil_share(trace, duration, runnable))
+    # For each second that a task holds the GIL, it waits up to one for each task beside it.
+    waiting = _step_ratio(trace, gil_share * runnable * (together - 1), idle)
+    idle *= np.where(waiting > 0.8, 0.0, 1 - waiting)
 
     # A task that hands its work to native threads seems idle while they run.
     native = np.maximum(np.nan_to_num(tasks.native_cpu), 0)
@@ -81,14 +86,19 @@ def groups_of(labels: Ints, least: int = 1) -> Iterator[tuple[int, Ints]]:
         yield int(values[index]), order[starts[index] : starts[index] + counts[index]]
 
 
-def concurrency(start: Floats, duration: Floats) -> Floats:
-    """How many of these intervals were open, on average, during each of them."""
-    stop = start + duration
-    times = np.concatenate([start, stop])
+def running_total(start: Floats, duration: Floats) -> tuple[Floats, Floats]:
+    """The starts and then the ends of intervals, and how much of all had passed by each."""
+    times = np.concatenate([start, start + duration])
     order = np.argsort(times, kind="stable")
     running = np.cumsum(np.where(order < len(start), 1, -1))
     area = np.empty(len(times))
     area[order] = np.concatenate([[0], np.cumsum(running[:-1] * np.diff(times[order]))])
+    return times, area
+
+
+def concurrency(start: Floats, duration: Floats) -> Floats:
+    """How many of these intervals were open, on average, during each of them."""
+    area = running_total(start, duration)[1]
     return np.maximum((area[len(start) :] - area[: len(start)]) / np.maximum(duration, 1e-9), 1)
 
 
@@ -107,12 +117,10 @@ def _gil_share(trace: Trace, duration: Floats, runnable: Floats) -> Floats:
     return np.where(samples < 1, 0.5, np.where(share > 0.9, 1.0, np.maximum(share, 0)))
 
 
-def _gil_wait(trace: Trace, duration: Floats, idle: Floats, holding: Floats) -> Floats:
-    """For each second that a task holds the GIL, it waits up to one for each task beside it."""
-    tasks = trace.tasks
-    others = np.zeros(len(tasks))
+def _on_one_worker(trace: Trace, duration: Floats) -> Floats:
+    """How many tasks ran on each task's worker while it did, itself included."""
+    together = np.ones(len(duration))
     if any(worker.threads > 1 for worker in trace.workers):
-        for _, rows in groups_of(tasks.worker, least=2):
-            others[rows] = concurrency(np.nan_to_num(tasks.start[rows]), duration[rows]) - 1
-    share = _step_ratio(trace, holding * others, idle)
-    return idle * np.where(share > 0.8, 1.0, share)
+        for _, rows in groups_of(trace.tasks.worker, least=2):
+            together[rows] = concurrency(np.nan_to_num(trace.tasks.start[rows]), duration[rows])
+    return together

@@ -3,6 +3,7 @@
 Everything is frozen. A what-if is ``dataclasses.replace`` on one of these parts.
 """
 
+import math
 from dataclasses import dataclass, fields
 from functools import cached_property
 from typing import Self
@@ -116,6 +117,7 @@ class Steps:
     name: tuple[str, ...]
     known_s: Floats  # the scheduler's estimate before the job; -1 for none
     barrier: Flags  # of a P2P shuffle
+    random_keys: Flags  # so Dask orders its like tasks differently in each run
     warm_idle_s: Floats  # paid once per worker, by its first task of the step
     warm_gil_s: Floats
     warm_setup_s: Floats  # imports that a worker's loop must have spent, in all, to unpack it
@@ -131,6 +133,7 @@ class Overheads:
     worker_task_s: float
     worker_batch_s: float
     handoff_s: float  # from a worker's loop to its thread and back, off the CPU
+    resting_cores: float  # of each process, for heartbeats and monitors
     latency_s: float  # of a message, one way
     to_worker_s: float  # least spacing of batches
     to_scheduler_s: float
@@ -159,6 +162,14 @@ class Job:
     uncovered: tuple[str, ...] = ()  # what the trace holds and the model does not, a sentence each
     copies: int = 1  # users who run it at once; their nodes and client rows follow one another
     balanced: bool = False  # not Dask's way: a ready task moves at once to any free thread
+    spilled_at: float = math.inf  # bytes of results that a worker held when it first spilled
+
+    @property
+    def spill_bytes(self) -> float:
+        """A worker also spills by its process's memory, and so often before its set share."""
+        if not self.memory_limit:
+            return math.inf
+        return min(self.memory_limit * (self.settings.spill_fraction or math.inf), self.spilled_at)
 
 
 @dataclass(frozen=True)

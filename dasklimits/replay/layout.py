@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dasklimits.replay.engine import state as engine
-from dasklimits.replay.engine.state import MOST_STEALS, NEVER, NONE, State
+from dasklimits.replay.engine.state import MOST_STEALS, NEVER, NONE, SHUFFLE_COMMS, State
 from dasklimits.replay.job import Job, Pool
 from dasklimits.trace.model import Flags, Ints
 
@@ -33,7 +33,7 @@ _RECORDS = {
 def lay_out(job: Job, pool: Pool, seed: int, steal_phase_s: float) -> State:
     """The state as arrays of records, which the compiled engine runs on."""
     nodes, workers = job.nodes, pool.workers
-    tasks = _tasks(job, pool)
+    tasks = _tasks(job, pool, seed)
     warm = job.steps.warm_idle_s + job.steps.warm_gil_s > 0
     restrictions, allowed = _restrictions(job, pool)
     resources = int(restrictions["resource"].max(initial=0)) + 1
@@ -42,10 +42,11 @@ def lay_out(job: Job, pool: Pool, seed: int, steal_phase_s: float) -> State:
         leases[lock, :count] = 0
 
     # Room for the worst case. Pages that are never touched cost nothing.
-    placings = (MOST_STEALS + 1) * len(nodes)
-    fetches = min((MOST_STEALS + 1) * len(nodes.inputs), len(nodes) * workers)
+    placings = (MOST_STEALS + 2) * len(nodes)
+    fetches = min((MOST_STEALS + 2) * len(nodes.inputs), len(nodes) * workers)
     replicas = len(nodes) + fetches + workers * int(np.sum(tasks["worker"] == NONE))
-    events = 3 * placings + 3 * fetches + replicas + len(job.client) * 2 + 8
+    events = 3 * placings + 5 * fetches + replicas + len(job.client) * 2 + 8
+    events += 4 * SHUFFLE_COMMS * np.count_nonzero(nodes.shuffled)
 
     rows, submitted, freed = _submissions(job)
     parts: dict[str, Any] = {
@@ -131,10 +132,12 @@ def _world(job: Job, pool: Pool, seed: int, steal_phase_s: float) -> NDArray[Any
         slots = min(max(math.ceil(settings.saturation * pool.threads), 1), 2**31)
     costs = dataclasses.asdict(job.overheads)
     del costs["to_worker_s"], costs["to_scheduler_s"]
+    cores = pool.cores or NEVER
+    resting = costs.pop("resting_cores") * (pool.workers + 1)
     return _records(
         engine.World,
         1,
-        cores=pool.cores or NEVER,
+        cores=max(cores - resting, cores / 2),
         quota=job.quota or NEVER,
         workers=pool.workers,
         threads=pool.threads,
@@ -147,16 +150,17 @@ def _world(job: Job, pool: Pool, seed: int, steal_phase_s: float) -> NDArray[Any
         next_steal=steal_phase_s if settings.stealing and pool.workers > 1 else NEVER,
         balanced=job.balanced,
         random=(seed + 1) * 2654435761 % 2**31,
-        spill_bytes=job.memory_limit * (settings.spill_fraction or 0) or NEVER,
+        spill_bytes=job.spill_bytes,
         **costs,
     )
 
 
-def _tasks(job: Job, pool: Pool) -> NDArray[Any]:
+def _tasks(job: Job, pool: Pool, seed: int) -> NDArray[Any]:
     nodes = job.nodes
     data = nodes.submission < 0
     large_group = (nodes.group_size > 2 * pool.size) & nodes.few_inputs
-    sharded = ~np.isnan(nodes.shard)
+    # Each shuffle starts its ranges at another worker, which a job cannot know beforehand.
+    shard = (np.floor(nodes.shard * pool.workers + 1e-9) + seed) % pool.workers
     gil_s, cpu_s = nodes.gil_s, nodes.cpu_s
     if job.quota and job.quota <= 1:
         # Under such a quota all of a worker's CPU time is one queue, as it is under the GIL.
@@ -173,7 +177,7 @@ def _tasks(job: Job, pool: Pool) -> NDArray[Any]:
         nbytes=nodes.nbytes,
         rank=nodes.rank,
         restriction=nodes.restriction,
-        pinned=np.where(sharded, np.floor(nodes.shard * pool.workers + 1e-9) % pool.workers, NONE),
+        shard=np.nan_to_num(shard, nan=NONE),
         group=nodes.group,
         rootish=(large_group | nodes.data_producer) & (nodes.restriction < 0),
         wanted=nodes.wanted & ~data,

@@ -1,4 +1,10 @@
-"""What Dask itself cost in a recording. The figures come from the trace, not from this machine."""
+"""What Dask itself cost in a recording. The figures come from the trace, not from this machine.
+
+A trace tells how much CPU each loop used in all, but not on what. Dask's code fixes the ratios of
+its chores closely enough, so each loop gets one measured unit, and each chore a weight in it.
+"""
+
+import math
 
 import numpy as np
 
@@ -11,49 +17,119 @@ from dasklimits.trace.model import Floats, Outcome, Trace
 TO_WORKER_S = 0.005
 TO_SCHEDULER_S = 0.002
 
+# Weights, from a regression of loop CPU time on counts of chores over the accuracy benchmark.
+SCHEDULER = {"task": 0.1, "batch": 0.33, "second": 25, "worker_second": 7.5, "fetch": 0.4}
+WORKER = {"task": 0.2, "batch": 0.66, "second": 11, "task_second": 10.5, "fetch": 2.3}
+USUAL_UNIT_S = 0.001  # where no loop was measured
+
 LARGE_BYTES = 500_000  # a fetch whose time says something about the bandwidth
 LOOPBACK_BYTES_PER_S = 1e9  # assumed within one machine, when the trace holds no such fetch
 
 
 def measure_overheads(trace: Trace) -> Overheads:
-    tasks = trace.tasks
-    done = tasks.outcome == Outcome.DONE
-    scheduler_s = _median(tasks.scheduler_cpu[done], 0.0003)
-    worker_s = _median(tasks.worker_cpu[done], scheduler_s)
+    tasks, transfers = trace.tasks, trace.transfers
+    scheduler_unit, worker_unit = _units(trace)
+    worker_task_s = WORKER["task"] * worker_unit
+    fetch_cpu_s = WORKER["fetch"] * worker_unit / 4
+
+    # A thread whose next task was already waiting shows what the turn-around costs.
     before = previous_stop(trace)
-    waiting = done & (tasks.assigned < before - 2 * TO_WORKER_S)
-    gap_s = _median((tasks.start - before)[waiting], worker_s)
-    small = trace.transfers.nbytes < LARGE_BYTES
-    fetch_s = _median(trace.transfers.duration[small], 3 * worker_s)
-    input_bytes = np.diff(
-        np.concatenate([[0], np.cumsum(tasks.nbytes[tasks.inputs])])[tasks.input_start]
-    )
+    waiting = (tasks.assigned < before - 2 * TO_WORKER_S) & (tasks.outcome == Outcome.DONE)
+    gaps = (tasks.start - before)[waiting & ~(tasks.transfer > 0)]
+    gap_s = min(_quantile(gaps, 0.4, worker_unit * 0.8), 2 * worker_unit)
+    fetch_s = _quantile(transfers.duration[transfers.nbytes < LARGE_BYTES], 0.3, worker_unit)
+    fed = np.concatenate([[0], np.cumsum(tasks.nbytes[tasks.inputs])])
     return Overheads(
-        scheduler_task_s=scheduler_s * 0.6,
-        scheduler_batch_s=scheduler_s * 0.4,
-        worker_task_s=worker_s * 0.6,
-        worker_batch_s=worker_s * 0.4,
-        handoff_s=max(0.0, gap_s - worker_s * 0.3),
-        latency_s=0.0001,
+        scheduler_task_s=SCHEDULER["task"] * scheduler_unit,
+        scheduler_batch_s=SCHEDULER["batch"] * scheduler_unit,
+        worker_task_s=worker_task_s,
+        worker_batch_s=WORKER["batch"] * worker_unit,
+        handoff_s=max(0.0, gap_s - worker_task_s / 2),
+        resting_cores=2 * WORKER["second"] * worker_unit,
+        latency_s=max(0.0001, (fetch_s - 4 * fetch_cpu_s) / 2),
         to_worker_s=TO_WORKER_S,
         to_scheduler_s=TO_SCHEDULER_S,
         fetch_s=fetch_s,
-        fetch_cpu_s=worker_s / 2,
-        connect_s=0.0,
+        fetch_cpu_s=fetch_cpu_s,
+        connect_s=_connect_s(trace, fetch_s),
         fetch_byte_s=_byte_s(trace, fetch_s),
         spill_byte_s=_per_byte(tasks.disk_write, tasks.nbytes),
-        unspill_byte_s=_per_byte(tasks.disk_read, input_bytes),
+        unspill_byte_s=_per_byte(tasks.disk_read, np.diff(fed[tasks.input_start])),
     )
 
 
-def _median(values: Floats, otherwise: float) -> float:
+def spilled_at(trace: Trace) -> float:
+    """The bytes of its own results that a worker held when one first touched its disk."""
+    tasks = trace.tasks
+    on_disk = np.flatnonzero((tasks.disk_write > 0) | (tasks.disk_read > 0))
+    if not len(on_disk):
+        return math.inf
+    first = on_disk[0]
+    held = (tasks.worker == tasks.worker[first]) & (tasks.released > tasks.start[first])
+    return float(tasks.nbytes[:first][held[:first]].sum())
+
+
+def _units(trace: Trace) -> tuple[float, float]:
+    """Seconds of CPU per unit of weight: on the scheduler's loop, and on a worker's."""
+    tasks, transfers = trace.tasks, trace.transfers
+    rows = np.flatnonzero(tasks.outcome == Outcome.DONE)
+    if not len(rows):
+        return USUAL_UNIT_S, USUAL_UNIT_S
+    worker, reported = tasks.worker[rows], tasks.reported[rows]
+    elapsed = np.diff(reported, prepend=0)
+    batch = (np.diff(worker, prepend=-1) != 0) | (elapsed > TO_SCHEDULER_S / 2)
+    fetches = len(transfers) / len(rows)
+
+    own_elapsed = np.zeros(len(rows))
+    for _, own in groups_of(worker):
+        own_elapsed[own] = np.diff(reported[own], prepend=0)
+    bulk_s = np.nansum([tasks.disk_read, tasks.disk_write])
+    bulk_s += 2 * transfers.duration[transfers.nbytes >= LARGE_BYTES].sum()
+    weights = WORKER["task"] + WORKER["batch"] * batch + WORKER["fetch"] * fetches
+    weights += WORKER["second"] * own_elapsed + WORKER["task_second"] * tasks.duration[rows]
+    bulky = bulk_s > USUAL_UNIT_S * weights.sum() / 2
+    worker_unit = math.nan if bulky else _unit(tasks.worker_cpu[rows], weights)
+
+    chores = SCHEDULER["task"] + SCHEDULER["batch"] * batch + SCHEDULER["fetch"] * fetches
+    resting = (SCHEDULER["second"] + SCHEDULER["worker_second"] * len(trace.workers)) * elapsed
+    scheduler_unit = _unit(tasks.scheduler_cpu[rows], chores + resting)
+    if math.isnan(scheduler_unit):
+        scheduler_unit = USUAL_UNIT_S if math.isnan(worker_unit) else worker_unit
+    if math.isnan(worker_unit):
+        return scheduler_unit, scheduler_unit
+    # What a resting scheduler does depends on who watches it, so then the workers tell more.
+    trust = chores.sum() / (chores + resting).sum()
+    return trust * scheduler_unit + (1 - trust) * worker_unit, worker_unit
+
+
+def _unit(seconds: Floats, weights: Floats) -> float:
+    """The median over stretches of the job, so that imports and large graphs do not count."""
+    known = np.isfinite(seconds) & np.isfinite(weights)
+    if known.sum() < 4:
+        return math.nan
+    edges = np.unique(np.linspace(0, known.sum(), 15, endpoint=False).astype(int))
+    ratios = np.add.reduceat(seconds[known], edges) / np.add.reduceat(weights[known], edges)
+    return max(float(np.median(ratios)), 0.0)
+
+
+def _quantile(values: Floats, share: float, otherwise: float) -> float:
     values = values[np.isfinite(values)]
-    return max(float(np.median(values)), 0.0) if len(values) else otherwise
+    return max(float(np.quantile(values, share)), 0.0) if len(values) >= 5 else otherwise
 
 
 def _per_byte(seconds: Floats, nbytes: Floats) -> float:
     paid = seconds > 0
     return float(seconds[paid].sum() / max(nbytes[paid].sum(), 1))
+
+
+def _connect_s(trace: Trace, fetch_s: float) -> float:
+    """What the first fetch of every pair of workers took more. On a used pool that is nothing."""
+    transfers = trace.transfers
+    order = np.argsort(transfers.start)
+    pairs = (transfers.source * len(trace.workers) + transfers.target)[order]
+    firsts = order[np.unique(pairs, return_index=True)[1]]
+    extra = transfers.duration[firsts[transfers.nbytes[firsts] < LARGE_BYTES]] - fetch_s
+    return float(np.clip(extra.min() - fetch_s / 2, 0, 3 * fetch_s)) if len(extra) else 0.0
 
 
 def _byte_s(trace: Trace, fetch_s: float) -> float:

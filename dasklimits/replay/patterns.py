@@ -4,10 +4,11 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from dasklimits.replay.durations import Costs, concurrency, groups_of, hold
+from dasklimits.replay.durations import Costs, concurrency, groups_of, hold, running_total
 from dasklimits.trace.model import Floats, Ints, Outcome, Trace
 
 NOTABLE_S = 0.008  # longer than messages and timers can account for
+LONGEST_IMPORT_S = 2.0
 
 
 def find_hidden_locks(trace: Trace, costs: Costs, first_lock: int) -> int:
@@ -61,8 +62,11 @@ def take_warm_ups(trace: Trace, costs: Costs) -> tuple[Floats, Floats]:
         if extra.min() < max(NOTABLE_S / 2, 1.5 * (top - usual), 0.4 * extra.max()):
             continue
         idle = np.maximum(costs.idle_s[firsts] - np.median(costs.idle_s[rest]), 0).mean()
-        warm_idle[step] = min(idle, extra.mean())
-        warm_gil[step] = extra.mean() - warm_idle[step]
+        idle = min(idle, extra.mean())
+        # With one worker to go by, only what looks like imports can be told from a slow task.
+        if len(firsts) == 1 and (idle > 0.5 * extra.mean() or extra.mean() > LONGEST_IMPORT_S):
+            continue
+        warm_idle[step], warm_gil[step] = idle, extra.mean() - idle
         for column in (costs.idle_s, costs.gil_s, costs.cpu_s):
             column[rows[wave]] = np.minimum(column[rows[wave]], np.median(column[rest]))
     return warm_idle, warm_gil
@@ -76,8 +80,11 @@ def find_setups(trace: Trace) -> tuple[Floats, Floats]:
     tasks = trace.tasks
     steps = _done_steps(trace)
     free = np.fmax(tasks.assigned, previous_stop(trace))
-    other = np.nan_to_num(tasks.transfer) + np.nan_to_num(tasks.disk_read)
-    setup = np.nan_to_num(np.minimum(tasks.start - free, tasks.worker_cpu) - other)
+    setup = np.nan_to_num(np.minimum(tasks.start - free, tasks.worker_cpu))
+    long = np.flatnonzero((setup > 1.5 * NOTABLE_S) & (steps >= 0))
+    for worker, rows in groups_of(tasks.worker[long]):
+        rows = long[rows]
+        setup[rows] -= _moving_data_s(trace, worker, free[rows], tasks.start[rows])
     setup[(setup < 1.5 * NOTABLE_S) | (steps < 0)] = 0
     imports = np.full(len(trace.steps), np.inf)
     if setup.any():
@@ -90,6 +97,28 @@ def find_setups(trace: Trace) -> tuple[Floats, Floats]:
             setup[firsts] -= extra
             np.minimum.at(imports, steps[firsts], np.cumsum(extra))
     return setup, np.where(np.isfinite(imports), imports, 0.0)
+
+
+def _moving_data_s(trace: Trace, worker: int, begin: Floats, end: Floats) -> Floats:
+    """How much of each stretch the worker spent on transfers either way, and on its disk."""
+    tasks, transfers = trace.tasks, trace.transfers
+    moves = (transfers.source == worker) | (transfers.target == worker)
+    reads, writes = (
+        (tasks.worker == worker) & (s > 0) for s in (tasks.disk_read, tasks.disk_write)
+    )
+    starts = np.concatenate(
+        [
+            transfers.start[moves],
+            (tasks.start - tasks.disk_read)[reads],
+            (tasks.start + tasks.duration)[writes],
+        ]
+    )
+    lengths = [transfers.duration[moves], tasks.disk_read[reads], tasks.disk_write[writes]]
+    if not len(starts):
+        return np.zeros(len(begin))
+    times, area = running_total(starts, np.concatenate(lengths))
+    order = np.argsort(times)
+    return np.interp(end, times[order], area[order]) - np.interp(begin, times[order], area[order])
 
 
 def previous_stop(trace: Trace) -> Floats:

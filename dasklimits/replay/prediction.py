@@ -9,10 +9,24 @@ from dasklimits.errors import LimitsError
 from dasklimits.replay.build import build_job
 from dasklimits.replay.job import Client, Job, Pool, Prediction
 from dasklimits.replay.runner import expect, simulate
-from dasklimits.trace.model import Trace
+from dasklimits.trace.model import Ints, Trace
 
 MAX_NODES = 20_000_000  # of all users together
-NOISE = 0.03
+NOISE = 0.03  # of any run, beyond what the replays vary
+
+# One replay in each forecast meets a machine on a good day, and one on a bad day: the factors on
+# the tasks' CPU time, and on what Dask itself costs.
+PACES = {1: (0.95, 0.85), 2: (1.07, 1.3)}
+_PACED = (
+    "scheduler_task_s",
+    "scheduler_batch_s",
+    "worker_task_s",
+    "worker_batch_s",
+    "handoff_s",
+    "fetch_s",
+    "fetch_cpu_s",
+    "fetch_byte_s",
+)
 
 
 def predict(traces: Sequence[Trace], pool: Pool, users: int = 1) -> Prediction:
@@ -21,9 +35,9 @@ def predict(traces: Sequence[Trace], pool: Pool, users: int = 1) -> Prediction:
 
 def forecast(job: Job, pool: Pool) -> Prediction:
     """The median of replays that differ by Dask's own chance, and the range to expect."""
-    runs = 7 if len(job.nodes) < 2000 else 3
+    runs = 9 if len(job.nodes) <= 300 else 5 if len(job.nodes) <= 900 else 3
     expect(job, runs)
-    schedules = [simulate(job, pool, seed) for seed in range(runs)]
+    schedules = [simulate(_rerun(job, seed, runs), pool, seed) for seed in range(runs)]
     walls = [schedule.wall_s for schedule in schedules]
     return Prediction(
         pool=pool,
@@ -33,6 +47,45 @@ def forecast(job: Job, pool: Pool) -> Prediction:
         peak_bytes=max(schedule.peak_bytes for schedule in schedules),
         spills=any(schedule.spills for schedule in schedules),
     )
+
+
+def _rerun(job: Job, seed: int, runs: int) -> Job:
+    """The job as another run of it may turn out."""
+    if seed == 0:
+        return job
+    on_tasks, on_dask = PACES.get(seed, (1.0, 1.0))
+    nodes = dataclasses.replace(
+        job.nodes,
+        rank=_reordered(job, seed / runs),
+        gil_s=job.nodes.gil_s * on_tasks,
+        cpu_s=job.nodes.cpu_s * on_tasks,
+    )
+    costs = {name: getattr(job.overheads, name) * on_dask for name in _PACED}
+    return dataclasses.replace(
+        job, nodes=nodes, overheads=dataclasses.replace(job.overheads, **costs)
+    )
+
+
+def _reordered(job: Job, turn: float) -> Ints:
+    """dask.order breaks ties by key. With random keys, any of a graph's like roots may be first.
+
+    Like roots are those of one step that become ready together. Their order turns as a wheel does,
+    which keeps neighbours together.
+    """
+    nodes = job.nodes
+    inside = nodes.submission[nodes.inputs] == nodes.submission[nodes.users]
+    waits = np.bincount(nodes.users[inside], minlength=len(nodes))
+    waits_for = np.bincount(nodes.users[inside], nodes.inputs[inside] + 1.0, len(nodes))
+    rows = np.flatnonzero(job.steps.random_keys[nodes.step] & (waits <= 1))
+    keys = np.array([nodes.rank, waits_for, nodes.step, nodes.submission])[:, rows]
+    order = np.lexsort(keys)
+    rows, alike = rows[order], (np.diff(keys[1:, order], prepend=-2) == 0).all(axis=0)
+    family = np.cumsum(~alike) - 1
+    first, size = np.flatnonzero(~alike)[family], np.bincount(family)[family]
+    place = (np.arange(len(rows)) - first + (size * turn).astype(int)) % size
+    rank = nodes.rank.copy()
+    rank[rows] = nodes.rank[rows[first + place]]
+    return rank
 
 
 def for_users(job: Job, users: int) -> Job:

@@ -44,7 +44,11 @@ def jobs(draw):
     trace = dataclasses.replace(
         trace,
         workers=(Worker("a", 1, resources={"GPU": 2}), Worker("b", 1, resources={"GPU": 2})),
-        restrictions=(Restriction((1,)), Restriction((0,), True), Restriction(None, False, {"GPU": 1})),
+        restrictions=(
+            Restriction((1,)),
+            Restriction((0,), True),
+            Restriction(None, False, {"GPU": 1}),
+        ),
         locks=(Lock(),),
         settings=Settings(
             saturation=draw(st.sampled_from([1.0, 1.1, math.inf])),
@@ -58,7 +62,9 @@ def jobs(draw):
 
 def most_at_once(start, stop):
     times = np.concatenate([stop - 1e-9, start])
-    return np.cumsum(np.repeat([-1, 1], len(start))[np.argsort(times, kind="stable")]).max(initial=0)
+    return np.cumsum(np.repeat([-1, 1], len(start))[np.argsort(times, kind="stable")]).max(
+        initial=0
+    )
 
 
 @given(jobs(), pools, st.integers(0, 9))

@@ -26,6 +26,7 @@ KIND_BITS = 5
 ) = range(15)
 
 SWITCH_INTERVAL_S = 0.005  # how long a loop waits for the GIL behind pure Python
+COLD_CACHE = 0.7  # what brief work costs more, at most, on a crowded core
 TIMER_SLACK_S = 0.001  # epoll rounds a time-out up to a whole millisecond
 
 
@@ -43,12 +44,18 @@ def at_cpu(s: State, time: float, kind: int, subject: int) -> None:
     push_event(s.cpu_times, s.cpu_events, time, subject << KIND_BITS | kind)
 
 
+def coldness(world: World) -> float:
+    """Brief work costs more CPU time when processes keep taking a core from one another."""
+    return 1 + COLD_CACHE * max(0.0, 1 - world.cores / max(world.on_cpu, 1.0))
+
+
 def serve(s: State, owner: int, cost_s: float, kind: int, subject: int) -> None:
     """Queue CPU work on an event loop. The event fires when the loop has done it."""
     world, loop = s.world[0], s.loops[owner]
     if loop.pending == 0:
         world.on_cpu += 1
     loop.pending += 1
+    cost_s *= coldness(world)
     # The nanosecond keeps work that costs nothing in its order.
     loop.free = max(loop.free, world.cpu_clock) + cost_s + 1e-9
     at_cpu(s, loop.free, kind, subject)
@@ -62,14 +69,18 @@ def served(s: State, owner: int) -> None:
 
 
 def open_batch(s: State, channel: int) -> None:
-    """BatchedSend: an idle stream sends at once, a busy one when its spacing has passed."""
+    """BatchedSend: an idle stream sends at once, a busy one when its spacing has passed.
+
+    Either waits for the loop that sends, so batches grow when that is behind.
+    """
     world, stream = s.world[0], s.streams[channel]
     if stream.flush < world.now:
+        sender = s.loops[world.workers if channel < world.workers else channel - world.workers]
+        busy_s = max(0.0, sender.free - world.cpu_clock) * max(1.0, world.on_cpu / world.cores)
         due = stream.flush + stream.spacing_s
         if due > world.now:
-            stream.flush = due + TIMER_SLACK_S * chance(world)
-        else:
-            stream.flush = world.now
+            due += TIMER_SLACK_S * chance(world)
+        stream.flush = max(due, world.now + busy_s)
         stream.last = NONE
 
 

@@ -1,7 +1,7 @@
 """Where results are, and what it takes to fetch them."""
 
 from dasklimits.replay.engine.clock import CHORE_DONE, open_batch, serve
-from dasklimits.replay.engine.state import NEVER, NONE, State
+from dasklimits.replay.engine.state import NEVER, NONE, SHUFFLE_COMMS, State
 
 LARGE_BYTES = 1e6  # only larger fetches move Dask's estimate of the bandwidth
 
@@ -42,7 +42,7 @@ def unspill_s(s: State, t: int) -> float:
     stored = s.workers[task.worker].stored_bytes
     if stored <= world.spill_bytes:
         return 0.0
-    return input_bytes(s, t) * (1 - world.spill_bytes / stored) * world.unspill_byte_s
+    return task.input_bytes * (1 - world.spill_bytes / stored) * world.unspill_byte_s
 
 
 def let_go(s: State, t: int) -> None:
@@ -57,14 +57,6 @@ def let_go(s: State, t: int) -> None:
                 s.workers[w].stored_bytes -= task.nbytes
                 open_batch(s, w)
             replica = s.next_replica[replica]
-
-
-def input_bytes(s: State, t: int) -> float:
-    task = s.tasks[t]
-    total = 0.0
-    for edge in range(task.first_input, task.end_input):
-        total += s.tasks[s.inputs[edge]].nbytes
-    return total
 
 
 def comm_cost_s(s: State, t: int, w: int) -> float:
@@ -93,6 +85,8 @@ def fetch_inputs(s: State, t: int) -> float:
 
 def fetch(s: State, t: int, w: int) -> float:
     world, nbytes = s.world[0], s.tasks[t].nbytes
+    if nbytes == 0:
+        return world.now
     source = least_busy_holder(s, t)
     latency_s = world.fetch_s
     # Keys that one batch of tasks needs from one worker travel together.
@@ -113,6 +107,18 @@ def fetch(s: State, t: int, w: int) -> float:
     return move(s, source, w, nbytes) + latency_s
 
 
+def send_shards(s: State, t: int) -> None:
+    """CommShardsBuffer: a P2P shuffle sends each other worker its part, in the background."""
+    world, task = s.world[0], s.tasks[t]
+    others = world.workers - 1
+    messages = min(others, SHUFFLE_COMMS)
+    for index in range(messages):
+        target = (task.worker + 1 + (t * messages + index) % others) % world.workers
+        move(s, task.worker, target, task.shuffled * others / world.workers / messages)
+        serve(s, task.worker, world.fetch_cpu_s / 2, CHORE_DONE, task.worker)
+        serve(s, target, world.fetch_cpu_s, CHORE_DONE, target)
+
+
 def least_busy_holder(s: State, t: int) -> int:
     now = s.world[0].now
     best = NONE
@@ -128,11 +134,16 @@ def least_busy_holder(s: State, t: int) -> int:
 
 
 def move(s: State, source: int, target: int, nbytes: float) -> float:
-    """When the bytes have crossed. They take time from both workers' links, and shared cores."""
+    """When the bytes have crossed. They take time from both workers' links.
+
+    Between workers that share cores there is no wire, and that time is their loops' CPU time.
+    """
     world, sender, receiver = s.world[0], s.workers[source], s.workers[target]
     seconds = nbytes * world.fetch_byte_s
     world.moved_bytes += nbytes
     sender.link_free = max(sender.link_free, world.now) + seconds
     receiver.link_free = max(receiver.link_free, world.now) + seconds
-    world.link_free = max(world.link_free, world.now) + seconds * 2 / max(2.0, world.cores)
-    return max(sender.link_free, receiver.link_free, world.link_free)
+    if world.cores < NEVER and nbytes > LARGE_BYTES:
+        serve(s, source, seconds, CHORE_DONE, source)
+        serve(s, target, seconds, CHORE_DONE, target)
+    return max(sender.link_free, receiver.link_free)

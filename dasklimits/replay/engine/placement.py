@@ -12,14 +12,14 @@ def place(s: State, t: int) -> None:
     """SchedulerState._transition_waiting_processing"""
     world, task = s.world[0], s.tasks[t]
     task.ready = world.now
-    if task.pinned != NONE:
-        w = task.pinned
+    if task.pinned:
+        w = task.shard
     elif not task.rootish:
-        if task.end_input > task.first_input or task.restriction != NONE:
+        if task.input_bytes > 0 or task.restriction != NONE:
             w = decide_by_inputs(s, t)
         else:
             w = decide_without_inputs(s)
-    elif world.slots == 0:
+    elif world.slots == 0 or task.shard != NONE:
         w = decide_by_group(s, t)
     elif world.free_slots > 0:
         w = least_busy(s)
@@ -48,8 +48,8 @@ def fill_slots(s: State, freed: int) -> None:
 def may_run(s: State, t: int, w: int) -> bool:
     """SchedulerState.valid_workers"""
     task = s.tasks[t]
-    if task.pinned != NONE:
-        return task.pinned == w
+    if task.pinned:
+        return task.shard == w
     return task.restriction == NONE or s.allowed[task.restriction * s.world[0].workers + w]
 
 
@@ -71,7 +71,7 @@ def decide_by_inputs(s: State, t: int) -> int:
     found = 0
     for edge in range(task.first_input, task.end_input):
         source = s.tasks[s.inputs[edge]]
-        replica = source.first_replica
+        replica = source.first_replica if source.nbytes > 0 else NONE
         while replica != NONE:
             w = s.replica_worker[replica]
             if s.replica_arrival[replica] <= world.now and may_run(s, t, w):

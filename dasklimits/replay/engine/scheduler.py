@@ -6,6 +6,7 @@ from dasklimits.replay.engine.occupancy import add_duration, unassign
 from dasklimits.replay.engine.placement import fill_slots, place
 from dasklimits.replay.engine.state import IN_MEMORY, NONE, State
 from dasklimits.replay.engine.stealing import level_at_once
+from dasklimits.replay.engine.worker import misplaced
 
 
 def submit_next(s: State, c: int) -> None:
@@ -33,6 +34,7 @@ def accept_graph(s: State, submission: int) -> None:
         task = s.tasks[t]
         for edge in range(task.first_input, task.end_input):
             source = s.tasks[s.inputs[edge]]
+            task.input_bytes += source.nbytes
             if source.state != IN_MEMORY:
                 task.waiting_on += 1
                 s.next_user[edge] = NONE
@@ -58,10 +60,25 @@ def read_results(s: State, first: int) -> None:
 def accept_results(s: State, first: int) -> None:
     t = first
     while t != NONE:
-        accept_result(s, t)
-        t = s.tasks[t].next_message
+        following = s.tasks[t].next_message
+        if misplaced(s, t):
+            reschedule(s, t)
+        else:
+            accept_result(s, t)
+        t = following
     if s.world[0].balanced:
         level_at_once(s)
+
+
+def reschedule(s: State, t: int) -> None:
+    """Scheduler._reschedule"""
+    task = s.tasks[t]
+    wrong, ready = task.worker, task.ready
+    unassign(s, t)
+    task.pinned = True
+    place(s, t)
+    task.ready = ready
+    fill_slots(s, wrong)
 
 
 def accept_result(s: State, t: int) -> None:

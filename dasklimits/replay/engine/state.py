@@ -11,6 +11,7 @@ WAITING, QUEUED, SENT, FETCHING, READY, RUNNING, FINISHED, IN_MEMORY = range(8)
 
 # A task is stolen at most this often, which bounds the number of replicas and events.
 MOST_STEALS = 3
+SHUFFLE_COMMS = 10  # distributed.p2p.comm.concurrency
 
 
 @dataclass(slots=True)
@@ -22,10 +23,12 @@ class Task:
     step: int
     first_input: int
     end_input: int
-    nbytes: float
+    nbytes: float  # none marks a mere predecessor, whose users need nothing from its worker
+    input_bytes: float
     rank: int
     restriction: int
-    pinned: int  # the worker that a shuffle gives it
+    shard: int  # the worker that a shuffle sends its data to
+    pinned: bool  # it has started elsewhere, and so the scheduler has learnt of that
     group: int
     rootish: bool
     wanted: bool
@@ -187,7 +190,6 @@ class World:
     resources: int
     most_leases: int
     spill_bytes: float
-    link_free: float
     replicas: int
     loads: int
 

@@ -3,7 +3,7 @@
 import math
 
 from dasklimits.replay.engine.clock import STEAL_TIMER, at, chance
-from dasklimits.replay.engine.data import comm_cost_s, input_bytes
+from dasklimits.replay.engine.data import comm_cost_s
 from dasklimits.replay.engine.heaps import pop_task
 from dasklimits.replay.engine.occupancy import (
     add_exec_time,
@@ -123,11 +123,11 @@ def steal_level(s: State, t: int) -> int:
     """WorkStealing.steal_time_ratio"""
     task = s.tasks[t]
     step = s.steps[task.step]
-    if not step.stealable or task.pinned != NONE or step.estimate_s <= 0:
+    if not step.stealable or task.pinned or step.estimate_s <= 0:
         return NONE
-    if task.end_input == task.first_input:
+    if task.input_bytes == 0:
         return 0
-    ratio = (input_bytes(s, t) / s.world[0].bandwidth + LATENCY_S) / step.estimate_s
+    ratio = (task.input_bytes / s.world[0].bandwidth + LATENCY_S) / step.estimate_s
     level = max(1, int(math.log2(ratio) + 6.5))
     return level if level < LEVELS else NONE
 

@@ -12,10 +12,11 @@ from dasklimits.replay.engine.clock import (
     TASKS_READ,
     at,
     at_cpu,
+    coldness,
     send,
     serve,
 )
-from dasklimits.replay.engine.data import fetch_inputs, move, unspill_s
+from dasklimits.replay.engine.data import fetch_inputs, send_shards, unspill_s
 from dasklimits.replay.engine.heaps import pop_task, push_task
 from dasklimits.replay.engine.placement import TIES
 from dasklimits.replay.engine.state import FETCHING, FINISHED, NONE, READY, RUNNING, State
@@ -23,6 +24,8 @@ from dasklimits.replay.engine.state import FETCHING, FINISHED, NONE, READY, RUNN
 # An event about a task's inputs names its worker too, as the task may be stolen meanwhile.
 WORKER_BITS = 16
 WORKER_MASK = (1 << WORKER_BITS) - 1
+
+REFILL_S = 0.003  # only so much of a task runs on cold caches
 
 
 def read_tasks(s: State, first: int) -> None:
@@ -120,6 +123,9 @@ def start(s: State, t: int) -> None:
     s.workers[task.worker].running += 1
     task.state = RUNNING
     task.start = world.now + world.handoff_s
+    if misplaced(s, t):
+        at(s, task.start + world.fetch_s, LOCK_DONE, t)
+        return
     reading_s = unspill_s(s, t)
     if reading_s > 0:
         serve(s, task.worker, reading_s, CHORE_DONE, task.worker)
@@ -133,8 +139,17 @@ def start(s: State, t: int) -> None:
         warm_up(s, t)
     if step.barrier:
         for w in range(world.workers):
-            task.idle_s = max(task.idle_s, s.workers[w].link_free - task.start)
+            task.idle_s = max(
+                task.idle_s,
+                s.workers[w].link_free - task.start,
+                s.loops[w].free - world.cpu_clock,
+            )
     at(s, task.start + task.idle_s, IDLE_DONE, t)
+
+
+def misplaced(s: State, t: int) -> bool:
+    """ShuffleRun._ensure_output_worker: only once it starts does a task ask where it belongs."""
+    return s.tasks[t].shard not in (NONE, s.tasks[t].worker)
 
 
 def warm_up(s: State, t: int) -> None:
@@ -199,7 +214,8 @@ def take_cpu(s: State, t: int) -> None:
         take_lock(s, t)
     else:
         world.on_cpu += task.width
-        at_cpu(s, world.cpu_clock + task.cpu_s, CPU_DONE, t)
+        cold_s = min(task.cpu_s, REFILL_S) * (coldness(world) - 1)
+        at_cpu(s, world.cpu_clock + task.cpu_s + cold_s, CPU_DONE, t)
 
 
 def take_lock(s: State, t: int) -> None:
@@ -229,9 +245,7 @@ def end_task(s: State, t: int) -> None:
     s.workers[w].running -= 1
     if need(s, t) > 0:
         s.used[resource_of(s, t)] -= need(s, t)
-    if task.shuffled > 0 and world.workers > 1:
-        # A P2P shuffle sends in the background, to each of the other workers in turn.
-        target = (w + 1 + t % (world.workers - 1)) % world.workers
-        move(s, w, target, task.shuffled * (1 - 1 / world.workers))
     send(s, world.workers + w, RESULTS_SENT, t)
     start_tasks(s, w)
+    if task.shuffled > 0 and not misplaced(s, t):
+        send_shards(s, t)
