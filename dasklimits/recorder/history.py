@@ -12,6 +12,7 @@ MOST_JOBS = 20
 MOST_BYTES = 128 * 2**20  # for all jobs together: about 600,000 tasks
 QUIET_S = 10.0  # a client that has had nothing to run for this long starts a new job
 
+STILL_RUNNING = "The job was still running."
 _TOO_LARGE = "The live page keeps only the start of a job this large; record() keeps all of it."
 
 
@@ -33,9 +34,7 @@ class Snapshot:
 
     def trace(self) -> Trace:
         unfinished = self.header["unfinished"] and not self.header["problems"]
-        return build(
-            self.chunks, self.header, None, ["The job was still running."] * bool(unfinished)
-        )
+        return build(self.chunks, self.header, None, [STILL_RUNNING] * bool(unfinished))
 
 
 @dataclass

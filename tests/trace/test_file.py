@@ -1,0 +1,199 @@
+"""A trace file comes back as it was saved, or is refused in a sentence."""
+
+import dataclasses
+import io
+import json
+import math
+import os
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from dasklimits.errors import LimitsError
+from dasklimits.trace import limits, load, save, to_bytes
+from dasklimits.trace.model import Outcome
+
+FORMAT_1 = Path(__file__).with_name("format-1.trace")
+TABLES = ("tasks", "submissions", "transfers")
+
+
+@pytest.fixture(scope="module")
+def trace():
+    return load(FORMAT_1)
+
+
+@pytest.fixture(scope="module")
+def read(tmp_path_factory):
+    path = tmp_path_factory.mktemp("trace") / "t"
+
+    def from_bytes(data):
+        path.write_bytes(data)
+        return load(path)
+
+    return from_bytes
+
+
+def repacked(change):
+    """The sample with its members changed, in an archive that is sound in itself."""
+    with zipfile.ZipFile(FORMAT_1) as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    members["header.json"] = json.loads(members["header.json"])
+    change(members)
+    file = io.BytesIO()
+    with zipfile.ZipFile(file, "w", zipfile.ZIP_DEFLATED) as archive:
+        for name, data in members.items():
+            archive.writestr(name, data if isinstance(data, bytes) else json.dumps(data))
+    return file.getvalue()
+
+
+def with_cell(trace, table, column, row, value):
+    values = getattr(getattr(trace, table), column).copy()
+    values[row % len(values)] = value
+    changed = dataclasses.replace(getattr(trace, table), **{column: values})
+    return to_bytes(dataclasses.replace(trace, **{table: changed}))
+
+
+def test_format_1_stays_readable(trace):
+    assert trace.complete and trace.facts == {"rows": 4}
+    assert [step.name for step in trace.steps] == ["bytes", "load", "flaky", "merge"]
+    assert np.bincount(trace.tasks.outcome).tolist() == [6, 1, 0, 1]
+    assert trace.tasks.outcome[0] == Outcome.DATA and len(trace.workers) == 2
+    assert len(trace.transfers) and len(trace.restrictions) == len(trace.locks) == 1
+
+
+def test_a_trace_comes_back_as_it_was(trace, tmp_path):
+    unqueued = dataclasses.replace(trace.settings, saturation=math.inf)
+    trace = dataclasses.replace(trace, settings=unqueued)
+    save(trace, tmp_path / "t")
+    again = load(tmp_path / "t")
+    np.testing.assert_equal(dataclasses.asdict(again), dataclasses.asdict(trace))
+    assert again.tasks.step.dtype == np.int64 and again.tasks.cpu.dtype == np.float64
+
+
+def test_loading_imports_nothing_heavy():
+    code = f"""if True:
+        import sys, dasklimits
+        assert "numpy" not in sys.modules
+        import dasklimits.trace
+        dasklimits.trace.load({str(FORMAT_1)!r})
+        assert not {{"dask", "distributed", "pandas", "pyarrow"}} & set(sys.modules)
+    """
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def header(**changes):
+    return repacked(lambda members: members["header.json"].update(changes))
+
+
+def array(name, values):
+    file = io.BytesIO()
+    np.save(file, values)
+    return repacked(lambda members: members.update({name: file.getvalue()}))
+
+
+@pytest.mark.parametrize(
+    ("make", "said"),
+    [
+        (lambda: b"", "is empty"),
+        (lambda: b"workers,seconds\n1,2\n", "not a dasklimits trace"),
+        (lambda: FORMAT_1.read_bytes()[:-100], "cut short"),
+        (lambda: repacked(lambda members: members.pop("header.json")), "not a dasklimits trace"),
+        (lambda: repacked(lambda members: members.pop("tasks/cpu.npy")), "cpu.npy is missing"),
+        (lambda: repacked(lambda m: m.update({"header.json": b"[" * 10**5})), "damaged"),
+        (lambda: header(format="other"), "not a dasklimits trace"),
+        (lambda: header(version=2), "format 2.*format 1.*Upgrade"),
+        (lambda: header(rows={**limits.ROWS, "tasks": 10**12}), "limit is 10,000,000"),
+        (lambda: header(rows={**limits.ROWS, "edges": 10**12}), "limit is 100,000,000"),
+        (lambda: header(rows=limits.ROWS), "8 rows in place of 10,000,000"),
+        (lambda: header(wall_s=-1), "impossible wall time"),
+        (lambda: header(workers="two"), "no proper 'workers'"),
+        (lambda: array("tasks/cpu.npy", np.zeros(10**6)), "may take"),
+        (lambda: array("tasks/key.npy", np.array([print])), "wrong type"),
+    ],
+)
+def test_a_bad_file_is_refused(read, make, said):
+    with pytest.raises(LimitsError, match=said):
+        read(make())
+
+
+def test_what_is_no_file_or_too_large_is_refused_unread(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    with (tmp_path / "sparse").open("wb") as file:
+        file.truncate(limits.FILE_BYTES + 1)
+    for name, said in {"pipe": "not a file", "no": "No such file", "sparse": "limit is"}.items():
+        with pytest.raises(LimitsError, match=said):
+            load(tmp_path / name)
+
+
+@pytest.mark.parametrize(
+    ("cell", "said"),
+    [
+        (("tasks", "inputs", 0, 7), "cycle"),
+        (("submissions", "parent", 0, 7), "cycle"),
+        (("tasks", "duration", 3, -1), "impossible task duration"),
+        (("tasks", "duration", 3, math.nan), "impossible task duration"),
+        (("tasks", "start", 3, 1e6), "impossible time"),
+        (("tasks", "worker", 3, 2), "impossible worker"),
+        (("submissions", "ready", 0, math.inf), "impossible time"),
+    ],
+)
+def test_an_impossible_trace_is_refused(trace, read, cell, said):
+    with pytest.raises(LimitsError, match=said):
+        read(with_cell(trace, *cell))
+
+
+def loaded_or_refused(read, data):
+    try:
+        return read(data)
+    except LimitsError as error:
+        assert "\n" not in str(error)
+        return None
+
+
+@settings(max_examples=150)
+@given(st.lists(st.tuples(st.integers(0, 10**6), st.integers(0, 255)), min_size=1, max_size=3))
+def test_changed_bytes_never_change_a_number(trace, read, changes):
+    data = bytearray(FORMAT_1.read_bytes())
+    for place, value in changes:
+        data[place * 7919 % len(data)] = value
+    if again := loaded_or_refused(read, data):
+        np.testing.assert_equal(dataclasses.asdict(again), dataclasses.asdict(trace))
+
+
+ODD = [0, -1, 1, 2, 7, 10**6, 2**62, -(2**62)]
+ODD_FLOATS = [*ODD, 1e-300, 1e300, math.inf, -math.inf, math.nan]
+
+
+@settings(max_examples=80)
+@given(st.data())
+def test_any_one_odd_value_is_refused_or_analysed(trace, read, data):
+    from dasklimits.views.result import Result
+
+    def change_header(members):
+        holder, key = members, "header.json"
+        while isinstance(holder[key], dict | list) and holder[key]:
+            holder = holder[key]
+            keys = sorted(holder) if isinstance(holder, dict) else range(len(holder))
+            key = data.draw(st.sampled_from(keys))
+        holder[key] = data.draw(
+            st.sampled_from([*ODD_FLOATS, 10**400, None, "\ud800", [], {}, True])
+        )
+
+    table = data.draw(st.sampled_from([*TABLES, "tasks", "header", "header"]))
+    if table == "header":
+        changed = repacked(change_header)
+    else:
+        column, values = data.draw(st.sampled_from(list(vars(getattr(trace, table)).items())))
+        value = data.draw(st.sampled_from(ODD_FLOATS if values.dtype.kind == "f" else ODD))
+        changed = with_cell(trace, table, column, data.draw(st.integers(0, 20)), value)
+    if again := loaded_or_refused(read, changed):
+        try:
+            assert str(Result(again))
+        except LimitsError as error:
+            assert "\n" not in str(error)
