@@ -81,7 +81,9 @@ def main() -> None:
             return hits
 
         counts = {show("serial", 1, *timed(serially, jobs))}
-        with multiprocessing.get_context("spawn").Pool(local) as processes:
+        spawn = multiprocessing.get_context("spawn")
+        all_started = spawn.Barrier(local)
+        with spawn.Pool(local, initializer=all_started.wait) as processes:
             with_multiprocessing(processes, warm_up)
             counts.add(
                 show("multiprocessing", local, *timed(with_multiprocessing, processes, jobs))

@@ -181,6 +181,11 @@ def _cautions(
             f"Amdahl's law misses the points by {percent(fits['amdahl'].error)} on average, "
             "so do not plan by its ceiling."
         )
+    if "amdahl" in fits and fits["amdahl"].curve.ceiling * 1.1 < max(p.speedup for p in measured):
+        said.append(
+            "Amdahl's ceiling is below a measured speedup because it counts from the law's own "
+            "speed for one unit, not from the one that was measured."
+        )
     if supported == "amdahl":
         alpha = fits["amdahl"].curve.alpha
         if alpha.value > 0 and alpha.interval and alpha.interval[0] == 0:

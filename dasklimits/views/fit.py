@@ -4,7 +4,7 @@ import math
 
 from dasklimits.analysis import amdahl
 from dasklimits.analysis.curves import CONFIDENCE, Curve, Estimate, Law
-from dasklimits.analysis.fits import Scaling
+from dasklimits.analysis.fits import POOR_FIT, Scaling
 from dasklimits.analysis.measured import Point, rate
 from dasklimits.analysis.users import MultiUser
 from dasklimits.units import percent, seconds, times
@@ -32,8 +32,9 @@ def scaling_blocks(scaling: Scaling) -> list[Block]:
 def laws_table(scaling: Scaling) -> Table:
     rows = []
     for law, fit in scaling.fits.items():
+        error = f"{fit.error:.1%}" + (", no fit" if fit.error > POOR_FIT else "")
         for index, cells in enumerate(_coefficients(fit.curve, scaling)):
-            rows.append(["", *cells, ""] if index else [_LABELS[law], *cells, f"{fit.error:.1%}"])
+            rows.append(["", *cells, ""] if index else [_LABELS[law], *cells, error])
     columns = ["Law", "Coefficient", "Estimate", f"{CONFIDENCE:.0%} interval", "RMS residual"]
     return Table("Fitted laws", columns, rows, words=(0, 1))
 

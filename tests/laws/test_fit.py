@@ -24,7 +24,15 @@ def test_the_published_usl_coefficients(fit):
     assert {name: found["usl"][name] for name in published} == pytest.approx(published, rel=1e-3)
     assert found["supported"] == "usl"
     assert found["usl"]["residuals"][0] == pytest.approx(64.9 / 89.995233 - 1, rel=1e-3)
-    assert "overhead, not serial work" in fit.text(table("load,throughput", SDM91))
+    text = fit.text(table("load,throughput", SDM91))
+    assert "overhead, not serial work" in text
+    assert "do not plan by its ceiling" in text
+    assert text.count(", no fit") == 2
+
+
+def test_the_page_holds_the_fits(fit, tmp_path):
+    fit.text(table("load,throughput", SDM91), "--html", tmp_path / "fit.html")
+    assert "96.52" in (tmp_path / "fit.html").read_text(encoding="utf-8")
 
 
 def test_karp_flatt_follows_its_formula(fit):

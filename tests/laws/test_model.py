@@ -131,6 +131,13 @@ def test_keys_in_another_case_and_a_byte_order_mark(model):
     assert model.json(typed.replace("\n", "\r\n")) == model.json(STEPS)
 
 
+def test_a_name_stays_text_on_the_page(model, tmp_path):
+    model.text(STEPS.replace("load", "<img src=x>"), "--html", tmp_path / "model.html")
+    page = (tmp_path / "model.html").read_text(encoding="utf-8")
+    assert "&lt;img src=x&gt;" in page
+    assert "<img src=x>" not in page
+
+
 def test_nothing_serial_is_unbounded(model):
     steps = STEPS.replace("false", "true")
     assert model.json(steps)["ceiling"] is None

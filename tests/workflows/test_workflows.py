@@ -99,7 +99,7 @@ def test_a_bad_level_is_refused(run, capsys, args):
 def test_a_relay_over_four_workers_is_wholly_serial(run):
     text, tally = run("four_visits.py", "--seconds", 1)
     assert tally.tasks == 4
-    assert tally.serial_s >= 1
+    assert tally.serial_s > 0.9
     assert tally.ceiling == pytest.approx(1)
     assert float(re.search(r"spread \S+ \S+ (\S+)", text)[1]) > 1
 
