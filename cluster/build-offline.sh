@@ -16,7 +16,7 @@ base=dasklimits-base:$suite
 if ! docker image inspect "$base" >/dev/null 2>&1; then
     scratch=$(mktemp -d)
     trap 'rm -rf "$scratch"' EXIT
-    mmdebstrap --variant=essential --include=python3-venv,ca-certificates,passwd,tzdata \
+    mmdebstrap --variant=essential --include=python3-venv,ca-certificates,libstdc++6,passwd,tzdata \
         "$suite" - >"$scratch/base.tar" </dev/null
     docker import "$scratch/base.tar" "$base"
 fi

@@ -78,10 +78,9 @@ def connect(address: str) -> Iterator[Client]:
     finally:
         runner.stop()
     with warnings.catch_warnings():
-        warnings.simplefilter("ignore", VersionMismatchWarning)
-        client = Client(address, security=security)
-    with client:
-        yield client
+        warnings.simplefilter("ignore", VersionMismatchWarning)  # what is left is harmless
+        with Client(address, security=security) as client:
+            yield client
 
 
 def _not_an_abandoned_gather(record: logging.LogRecord) -> bool:

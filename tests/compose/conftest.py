@@ -37,6 +37,7 @@ def pytest_collection_modifyitems(items):
         if item.path.is_relative_to(Path(__file__).parent):
             item.add_marker(pytest.mark.docker)
             item.add_marker(pytest.mark.timeout(900))  # the first one may build the image
+            item.add_marker(pytest.mark.filterwarnings("ignore:Mismatched versions"))
 
 
 class Stack:
