@@ -7,7 +7,8 @@ from typing import Any
 
 from dasklimits.analysis.results import Tally
 from dasklimits.analysis.tally import tally_trace
-from dasklimits.recorder.history import Job, Snapshot
+from dasklimits.analysis.verdict import incomplete
+from dasklimits.recorder.history import STILL_RUNNING, Job, Snapshot
 from dasklimits.replay.job import Pool
 from dasklimits.views import figures, figures_job, figures_timeline
 from dasklimits.views.page import macros, render
@@ -15,7 +16,7 @@ from dasklimits.views.page import macros, render
 logger = logging.getLogger("dasklimits")
 
 _NOTHING = Tally((), Pool(1), 0, 0.0, 0.0, 0.0, 0.0, 0.0, (), (), ())
-_STEP_ROWS = 6  # the figure keeps its height, so few steps must not stretch to fill it
+_STEP_ROWS = 5  # the figure keeps its height, so few steps must not stretch to fill it
 
 
 def page(navigation: dict[str, Any]) -> str:
@@ -38,12 +39,13 @@ def view(job: Job, snapshot: Snapshot) -> dict[str, Any]:
     except Exception:
         logger.exception("Cannot work out the Limits page")
         return {"parts": {"summary": parts.failure(), "table": ""}, "figures": None}
+    problems = incomplete([each for each in tally.problems if each != STILL_RUNNING])
     state = (
         figures.chart_state(figures_job.amdahl_chart(tally), "amdahl")
         | figures_job.steps_state(tally, _STEP_ROWS)
         | figures_timeline.busy_state(tally, timeline)
     )
     return {
-        "parts": {"summary": parts.summary(job, tally), "table": parts.steps(tally)},
+        "parts": {"summary": parts.summary(job, tally, problems), "table": parts.steps(tally)},
         "figures": state if tally.tasks else None,
     }

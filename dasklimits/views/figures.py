@@ -190,7 +190,7 @@ def draw_chart(chart: Chart, name: str) -> Drawing:
     for index, (series, stroke) in enumerate(zip(chart.series, strokes, strict=True)):
         data = source(f"{name}.{index}", "x", "y", "low", "high", "tip")
         renderers.append(_draw_series(plot, data, series, stroke))
-    plot.renderers = sorted(plot.renderers, key=lambda each: hasattr(each.glyph, "marker"))
+    plot.renderers = sorted(plot.renderers, key=lambda each: -getattr(each.glyph, "size", math.inf))
     add_tips(plot, renderers, line_policy="nearest")
     legend = [(series.name, stroke) for series, stroke in zip(chart.series, strokes, strict=True)]
     return Drawing(plot, legend, chart.title).filled(chart_state(chart, name))
@@ -243,7 +243,7 @@ def _draw_series(plot: Any, data: ColumnDataSource, series: Series, stroke: Stro
     if stroke.marker:
         if ranged:
             plot.segment("x", "low", "x", "high", source=data, color=colour, line_width=1.5)
-        size = 10 if stroke.marker == "circle" else 14
+        size = 10 if stroke.marker == "circle" else 18
         look = {"marker": stroke.marker, "size": size, "fill_color": colour, "line_color": "white"}
         return plot.scatter("x", "y", source=data, **look)
     if ranged:

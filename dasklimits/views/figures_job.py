@@ -144,7 +144,7 @@ def cause_fills(curve: Sequence[Point]) -> dict[str, Fill]:
     weights: Counter[str] = Counter()
     for point in curve:
         weights.update(shares(point))
-    styles = figures.fills(figures.SKY, figures.ORANGE, figures.GREEN, figures.PURPLE, figures.GREY)
+    styles = figures.fills(figures.SKY, figures.GREEN, figures.PURPLE, figures.GREY, figures.ORANGE)
     names = dict.fromkeys([USEFUL, *(name for name, _ in weights.most_common())])
     return {name: _CAUSES.get(name) or next(styles) for name in names}
 

@@ -185,11 +185,13 @@ def _thread_rows(timeline: Timeline) -> tuple[Ints, dict[tuple[int, int], str]]:
     """Each task's row, and each worker's range of rows. An idle worker keeps one."""
     threads = np.ones(len(timeline.workers), np.int64)
     np.maximum.at(threads, timeline.worker, timeline.thread + 1)
-    bottom = np.cumsum(threads)
+    names = timeline.workers
+    order = sorted(range(len(names)), key=lambda at: (len(names[at]), names[at]))
+    bottom = np.zeros_like(threads)
+    bottom[order] = np.cumsum(threads[order])
     top = bottom - threads
-    spans = zip(top.tolist(), bottom.tolist(), strict=True)
     row = top[timeline.worker] + timeline.thread.clip(0)
-    return row, dict(zip(spans, timeline.workers, strict=True))
+    return row, {(int(top[at]), int(bottom[at])): names[at] for at in order}
 
 
 def _worker_label(name: str) -> str:

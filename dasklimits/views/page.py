@@ -14,7 +14,6 @@ from markupsafe import Markup
 
 from dasklimits import units
 from dasklimits.analysis.results import Analysis, Point
-from dasklimits.analysis.verdict import incomplete
 from dasklimits.analysis.wording import pool_name
 from dasklimits.views import analysis as tables
 from dasklimits.views import figures, figures_graph, figures_job, figures_timeline
@@ -99,9 +98,7 @@ def _environment() -> jinja2.Environment:
     )
     formats = (units.seconds, units.times, units.percent, units.size, units.counted, pool_name)
     environment.filters.update({format.__name__: format for format in formats}, shell=shlex.join)
-    environment.globals.update(
-        asset=_asset, tables=tables, layout=figures_graph, incomplete=incomplete
-    )
+    environment.globals.update(asset=_asset, tables=tables, layout=figures_graph)
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     return environment
 

@@ -1,0 +1,3 @@
+from tests.views.browsing import browser, page
+
+__all__ = ["browser", "page"]
