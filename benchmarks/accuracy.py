@@ -13,7 +13,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
@@ -34,6 +34,13 @@ CORES = os.cpu_count()
 QUOTA = 0.25
 LARGE = ((4, 1), (8, 1), (4, 4), (8, 4))
 SMALL = ((1, 1), (2, 1), (1, 2), (4, 1), (2, 4))
+FRESH_SCRIPT = """
+import cloudpickle
+from distributed import Client
+from benchmarks import accuracy_jobs
+cloudpickle.register_pickle_by_value(accuracy_jobs)
+accuracy_jobs.FRESH[{name!r}](Client())
+"""
 
 
 @dataclass(frozen=True)
@@ -43,12 +50,14 @@ class Suite:
     recorded_on: tuple = ((2, 1),)
     cpu: bool = False
     compose: bool = False
+    fresh: bool = False  # each run is `dasklimits run` on a new pool, whose workers must import
 
 
 SUITES = {
     "sleeping": Suite(accuracy_jobs.SLEEPING, LARGE),
     "cpu": Suite(accuracy_jobs.CPU, SMALL, ((2, 1), (1, 1)), cpu=True),
     "compose": Suite(accuracy_jobs.QUOTA, ((1, 1), (3, 1), (4, 1), (6, 1)), compose=True),
+    "fresh": Suite(accuracy_jobs.FRESH, ((1, 4), (4, 1), (8, 1), (4, 4)), fresh=True),
     "late-sleeping": Suite(accuracy_late_jobs.SLEEPING, LARGE),
     "late-cpu": Suite(accuracy_late_jobs.CPU, SMALL, ((2, 1), (1, 1)), cpu=True),
 }
@@ -81,26 +90,46 @@ def as_if_fresh(client):
     time.sleep(random.uniform(0.02, 0.1))
 
 
+@contextmanager
+def runner(suite, pool):
+    """A function that runs a job on this pool, perhaps into a trace, and gives its seconds."""
+
+    def on_fresh_pool(name, trace=None):
+        script, trace = scratch / "job.py", trace or scratch / "job.trace"
+        script.write_text(FRESH_SCRIPT.format(name=name))
+        options = [f"--workers={pool[0]}", f"--threads={pool[1]}", f"--trace={trace}"]
+        command = [sys.executable, "-m", "dasklimits", "run", *options, script]
+        subprocess.run(command, check=True, capture_output=True)
+        return load(trace).wall_s
+
+    def on_warm_pool(name, trace=None):
+        as_if_fresh(client)
+        with record(trace, client=client) if trace else nullcontext():
+            began = time.perf_counter()
+            suite.jobs[name](client)
+            return time.perf_counter() - began
+
+    if suite.fresh:
+        with tempfile.TemporaryDirectory() as name:
+            scratch = Path(name)
+            yield on_fresh_pool
+        return
+    with compose_pool(*pool) if suite.compose else embedded_pool(*pool, dashboard=False) as client:
+        accuracy_jobs.warm_pool(client, collections=not suite.compose)
+        yield on_warm_pool
+
+
 def measure(suite, folder, repeat):
     folder.mkdir(parents=True, exist_ok=True)
-    runs = {}
+    runs = {name: {} for name in suite.jobs}
     for pool in dict.fromkeys(suite.recorded_on + suite.pools):
         label = "{}x{}".format(*pool)
-        opened = compose_pool(*pool) if suite.compose else embedded_pool(*pool, dashboard=False)
-        with opened as client:
-            accuracy_jobs.warm_pool(client, collections=not suite.compose)
-            for turn in range(-(pool in suite.recorded_on), repeat * (pool in suite.pools)):
-                print(f"{folder.name}: {label}, round {turn + 1}", file=sys.stderr)
-                for name, job in suite.jobs.items():
-                    as_if_fresh(client)
-                    if turn < 0:
-                        with record(folder / f"{name}.{label}.trace", client=client):
-                            job(client)
-                    else:
-                        began = time.perf_counter()
-                        job(client)
-                        seconds = time.perf_counter() - began
-                        runs.setdefault(name, {}).setdefault(label, []).append(seconds)
+        print(f"{folder.name}: running on {label}", file=sys.stderr)
+        with runner(suite, pool) as run:
+            for name in suite.jobs if pool in suite.recorded_on else ():
+                run(name, folder / f"{name}.{label}.trace")
+            for name in list(suite.jobs) * repeat if pool in suite.pools else ():
+                runs[name].setdefault(label, []).append(run(name))
     (folder / "runs.json").write_text(json.dumps(runs))
 
 

@@ -260,6 +260,7 @@ def read_and_count(client):
 
 
 QUOTA = {job.__name__: job for job in (short_python, read_and_count)}
+FRESH = {job.__name__: job for job in (stencil, frame_shuffle)}
 
 
 def warm_pool(client, collections):

@@ -24,7 +24,7 @@ def build_job(traces: Sequence[Trace]) -> Job:
     names = {step.name for step in trace.steps}
     if any(names.isdisjoint(step.name for step in other.steps) for other in traces[1:]):
         raise LimitsError("These traces share no step. Give traces of one job, on different pools.")
-    costs, hidden_locks, warm_idle_s, warm_gil_s = _costs(trace)
+    costs, hidden_locks, fresh_byte_s, warm_idle_s, warm_gil_s = _costs(trace)
     others = [(other, _costs(other)[0]) for other in traces[1:]]
     crowding = patterns.learn_crowding([(trace, costs), *others])
     setup_s, warm_setup_s = patterns.find_setups(trace)
@@ -44,7 +44,7 @@ def build_job(traces: Sequence[Trace]) -> Job:
             warm_setup_s=warm_setup_s,
             crowding=crowding,
         ),
-        overheads=measure_overheads(trace),
+        overheads=measure_overheads(trace, fresh_byte_s),
         settings=trace.settings,
         restrictions=trace.restrictions,
         leases=tuple(lock.leases for lock in trace.locks) + (1,) * hidden_locks,
@@ -81,10 +81,11 @@ def _quota(trace: Trace) -> float | None:
     return float(np.mean(quotas)) if quotas and all(quotas) else None
 
 
-def _costs(trace: Trace) -> tuple[Costs, int, Floats, Floats]:
+def _costs(trace: Trace) -> tuple[Costs, int, float, Floats, Floats]:
     costs = own_costs(trace, _quota(trace))
     hidden_locks = patterns.find_hidden_locks(trace, costs, len(trace.locks))
-    return costs, hidden_locks, *patterns.take_warm_ups(trace, costs)
+    fresh_byte_s = patterns.take_page_faults(trace, costs)
+    return costs, hidden_locks, fresh_byte_s, *patterns.take_warm_ups(trace, costs)
 
 
 def _nodes(trace: Trace, own: Ints, costs: Costs, setup_s: Floats) -> Nodes:

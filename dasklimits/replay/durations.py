@@ -45,6 +45,11 @@ def own_costs(trace: Trace, quota: float | None) -> Costs:
     waiting = _step_ratio(trace, gil_share * runnable * (together - 1), idle)
     idle *= np.where(waiting > 0.8, 0.0, 1 - waiting)
 
+    # Pure Python also stands still while the worker's loop has the GIL.
+    yielded = np.minimum(idle, np.minimum(np.nan_to_num(tasks.worker_cpu), 0.1 * cpu))
+    yielded *= gil_share == 1
+    idle, cpu = idle - yielded, cpu + yielded
+
     # A task that hands its work to native threads seems idle while they run.
     native = np.maximum(np.nan_to_num(tasks.native_cpu), 0)
     native[_step_ratio(trace, native, duration) < 0.1] = 0
@@ -114,7 +119,7 @@ def _gil_share(trace: Trace, duration: Floats, runnable: Floats) -> Floats:
     samples = np.bincount(step, np.nan_to_num(trace.tasks.gil_samples))[step]
     held = np.bincount(step, np.nan_to_num(trace.tasks.gil_held))[step]
     share = held / np.maximum(samples, 1) * _step_ratio(trace, duration, runnable)
-    return np.where(samples < 1, 0.5, np.where(share > 0.9, 1.0, np.maximum(share, 0)))
+    return np.where(samples < 1, 0.5, np.where(share > 0.8, 1.0, np.maximum(share, 0)))
 
 
 def _on_one_worker(trace: Trace, duration: Floats) -> Floats:

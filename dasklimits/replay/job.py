@@ -141,6 +141,7 @@ class Overheads:
     fetch_cpu_s: float  # of each of the two loops, per fetch
     connect_s: float  # more, for the first fetch between two workers
     fetch_byte_s: float  # per byte on one worker's link
+    fresh_byte_s: float  # CPU per byte of results beyond the most that the pool has held
     spill_byte_s: float
     unspill_byte_s: float
 

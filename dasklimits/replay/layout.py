@@ -45,7 +45,7 @@ def lay_out(job: Job, pool: Pool, seed: int, steal_phase_s: float) -> State:
     placings = (MOST_STEALS + 2) * len(nodes)
     fetches = min((MOST_STEALS + 2) * len(nodes.inputs), len(nodes) * workers)
     replicas = len(nodes) + fetches + workers * int(np.sum(tasks["worker"] == NONE))
-    events = 3 * placings + 5 * fetches + replicas + len(job.client) * 2 + 8
+    events = 3 * placings + 6 * fetches + replicas + len(job.client) * 2 + 8
     events += 4 * SHUFFLE_COMMS * np.count_nonzero(nodes.shuffled)
 
     rows, submitted, freed = _submissions(job)
@@ -60,7 +60,7 @@ def lay_out(job: Job, pool: Pool, seed: int, steal_phase_s: float) -> State:
                 ("first_task", "first_load", "ready", "constrained", "gil_tasks"), NONE
             ),
         ),
-        "loops": _records(engine.Loop, workers + 1),
+        "loops": _records(engine.Loop, 2 * workers + 1),
         "streams": _records(
             engine.Stream,
             2 * workers,

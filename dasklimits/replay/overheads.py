@@ -23,10 +23,10 @@ WORKER = {"task": 0.2, "batch": 0.66, "second": 11, "task_second": 10.5, "fetch"
 USUAL_UNIT_S = 0.001  # where no loop was measured
 
 LARGE_BYTES = 500_000  # a fetch whose time says something about the bandwidth
-LOOPBACK_BYTES_PER_S = 1e9  # assumed within one machine, when the trace holds no such fetch
+LOOPBACK_BYTES_PER_S = 2e9  # assumed within one machine, when the trace holds no such fetch
 
 
-def measure_overheads(trace: Trace) -> Overheads:
+def measure_overheads(trace: Trace, fresh_byte_s: float) -> Overheads:
     tasks, transfers = trace.tasks, trace.transfers
     scheduler_unit, worker_unit = _units(trace)
     worker_task_s = WORKER["task"] * worker_unit
@@ -52,7 +52,8 @@ def measure_overheads(trace: Trace) -> Overheads:
         fetch_s=fetch_s,
         fetch_cpu_s=fetch_cpu_s,
         connect_s=_connect_s(trace, fetch_s),
-        fetch_byte_s=_byte_s(trace, fetch_s),
+        fetch_byte_s=_byte_s(trace, fetch_s, fresh_byte_s > 0),
+        fresh_byte_s=fresh_byte_s,
         spill_byte_s=_per_byte(tasks.disk_write, tasks.nbytes),
         unspill_byte_s=_per_byte(tasks.disk_read, np.diff(fed[tasks.input_start])),
     )
@@ -98,7 +99,7 @@ def _units(trace: Trace) -> tuple[float, float]:
     if math.isnan(worker_unit):
         return scheduler_unit, scheduler_unit
     # What a resting scheduler does depends on who watches it, so then the workers tell more.
-    trust = chores.sum() / (chores + resting).sum()
+    trust = float(chores.sum() / (chores + resting).sum())
     return trust * scheduler_unit + (1 - trust) * worker_unit, worker_unit
 
 
@@ -132,7 +133,7 @@ def _connect_s(trace: Trace, fetch_s: float) -> float:
     return float(np.clip(extra.min() - fetch_s / 2, 0, 3 * fetch_s)) if len(extra) else 0.0
 
 
-def _byte_s(trace: Trace, fetch_s: float) -> float:
+def _byte_s(trace: Trace, fetch_s: float, some_faulted: bool) -> float:
     """The time for which workers' links were busy, over the bytes that crossed them."""
     transfers = trace.transfers
     large = np.flatnonzero(transfers.nbytes >= LARGE_BYTES)
@@ -143,7 +144,10 @@ def _byte_s(trace: Trace, fetch_s: float) -> float:
     large = np.tile(large, 2)
     duration = transfers.duration[large]
     duration = np.maximum(duration - fetch_s, duration / 2)
+    if some_faulted:  # those page faults are counted apart
+        nbytes = transfers.nbytes[large]
+        duration = np.minimum(duration, nbytes * np.median(duration / nbytes))
     busy_s = 0.0
     for _, rows in groups_of(ends):
         busy_s += (duration[rows] / concurrency(transfers.start[large[rows]], duration[rows])).sum()
-    return busy_s / transfers.nbytes[large].sum()
+    return float(busy_s / transfers.nbytes[large].sum())

@@ -1,4 +1,4 @@
-"""What shows only across the tasks of a step: warm-up, a hidden lock, and crowding."""
+"""What shows only across the tasks of a step: warm-up, page faults, hidden locks, crowding."""
 
 from collections.abc import Sequence
 
@@ -9,6 +9,7 @@ from dasklimits.trace.model import Floats, Ints, Outcome, Trace
 
 NOTABLE_S = 0.008  # longer than messages and timers can account for
 LONGEST_IMPORT_S = 2.0
+SLOWEST_FAULT_S = 4e-9  # per byte
 
 
 def find_hidden_locks(trace: Trace, costs: Costs, first_lock: int) -> int:
@@ -38,6 +39,31 @@ def find_hidden_locks(trace: Trace, costs: Costs, first_lock: int) -> int:
             hold(costs, rows, np.concatenate([[beat], turn]))
             found += 1
     return found
+
+
+def take_page_faults(trace: Trace, costs: Costs) -> float:
+    """Take out what tasks paid for growing the pool's memory, if that shows. Seconds per byte."""
+    tasks = trace.tasks
+    large = np.flatnonzero((tasks.nbytes >= 1e6) & (tasks.outcome == Outcome.DONE))
+    if len(large) < 8:
+        return 0.0
+    nbytes, step = tasks.nbytes[large].astype(float), tasks.step[large]
+    order = np.argsort(np.concatenate([tasks.reported[large], tasks.released[large]]))
+    high = np.maximum.accumulate(np.cumsum(np.concatenate([nbytes, -nbytes])[order]))
+    growth = np.diff(high, prepend=0)[np.argsort(order)][: len(large)]
+
+    # Compare tasks of one step, each per byte, so that mere size explains nothing.
+    on_cpu = (costs.cpu_s + costs.gil_s)[large]
+    counts = np.maximum(np.bincount(step), 1)
+    x, y = (v - (np.bincount(step, v) / counts)[step] for v in (growth / nbytes, on_cpu / nbytes))
+    certain = max(0.4, 3 / len(x) ** 0.5) * np.sqrt((x @ x) * (y @ y))
+    if np.count_nonzero(growth) < 10 or x @ x < 2 or x @ y <= certain:
+        return 0.0
+    byte_s = min(float(x @ y / (x @ x)), SLOWEST_FAULT_S)
+    kept = np.clip(1 - byte_s * growth / np.maximum(on_cpu, 1e-12), 0, 1)
+    costs.cpu_s[large] *= kept
+    costs.gil_s[large] *= kept
+    return byte_s
 
 
 def take_warm_ups(trace: Trace, costs: Costs) -> tuple[Floats, Floats]:
@@ -80,7 +106,12 @@ def find_setups(trace: Trace) -> tuple[Floats, Floats]:
     tasks = trace.tasks
     steps = _done_steps(trace)
     free = np.fmax(tasks.assigned, previous_stop(trace))
-    setup = np.nan_to_num(np.minimum(tasks.start - free, tasks.worker_cpu))
+    # A pause counts where the loop's CPU time bears it out. A worker's first task has none.
+    loop_cpu = tasks.worker_cpu.copy()
+    ran = np.flatnonzero(steps >= 0)
+    opening = ran[np.unique(tasks.worker[ran], return_index=True)[1]]
+    loop_cpu[opening[np.isnan(loop_cpu[opening])]] = np.inf
+    setup = np.nan_to_num(np.minimum(tasks.start - free, loop_cpu))
     long = np.flatnonzero((setup > 1.5 * NOTABLE_S) & (steps >= 0))
     for worker, rows in groups_of(tasks.worker[long]):
         rows = long[rows]

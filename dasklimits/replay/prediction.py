@@ -12,7 +12,7 @@ from dasklimits.replay.runner import expect, simulate
 from dasklimits.trace.model import Ints, Trace
 
 MAX_NODES = 20_000_000  # of all users together
-NOISE = 0.03  # of any run, beyond what the replays vary
+NOISE = 0.035  # of any run, beyond what the replays vary
 
 # One replay in each forecast meets a machine on a good day, and one on a bad day: the factors on
 # the tasks' CPU time, and on what Dask itself costs.

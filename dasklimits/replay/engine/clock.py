@@ -20,13 +20,14 @@ KIND_BITS = 5
     RESULTS_READ,
     # ... and these on a worker's.
     TASKS_READ,
+    INPUTS_COPIED,
     INPUTS_READ,
     TASK_ENDED,
     CHORE_DONE,
-) = range(15)
+) = range(16)
 
-SWITCH_INTERVAL_S = 0.005  # how long a loop waits for the GIL behind pure Python
-COLD_CACHE = 0.7  # what brief work costs more, at most, on a crowded core
+SWITCH_INTERVAL_S = 0.005  # sys.getswitchinterval()
+COLD_CACHE = 0.75  # at most, on a crowded core
 TIMER_SLACK_S = 0.001  # epoll rounds a time-out up to a whole millisecond
 
 
@@ -44,9 +45,9 @@ def at_cpu(s: State, time: float, kind: int, subject: int) -> None:
     push_event(s.cpu_times, s.cpu_events, time, subject << KIND_BITS | kind)
 
 
-def coldness(world: World) -> float:
-    """Brief work costs more CPU time when processes keep taking a core from one another."""
-    return 1 + COLD_CACHE * max(0.0, 1 - world.cores / max(world.on_cpu, 1.0))
+def cold_s(world: World, cpu_s: float) -> float:
+    """What scattered work costs more when processes keep taking a core from one another."""
+    return cpu_s * COLD_CACHE * max(0.0, 1 - world.cores / max(world.on_cpu, 1.0))
 
 
 def serve(s: State, owner: int, cost_s: float, kind: int, subject: int) -> None:
@@ -55,10 +56,21 @@ def serve(s: State, owner: int, cost_s: float, kind: int, subject: int) -> None:
     if loop.pending == 0:
         world.on_cpu += 1
     loop.pending += 1
-    cost_s *= coldness(world)
+    if owner <= world.workers:
+        cost_s += cold_s(world, cost_s)
     # The nanosecond keeps work that costs nothing in its order.
     loop.free = max(loop.free, world.cpu_clock) + cost_s + 1e-9
     at_cpu(s, loop.free, kind, subject)
+
+
+def chore(s: State, owner: int, cost_s: float) -> None:
+    """Work that only delays what comes after it."""
+    serve(s, owner, cost_s, CHORE_DONE, owner)
+
+
+def link(world: World, w: int) -> int:
+    """A worker's loop copies large results in small pieces, so that is a queue of its own."""
+    return world.workers + 1 + w
 
 
 def served(s: State, owner: int) -> None:
@@ -66,6 +78,14 @@ def served(s: State, owner: int) -> None:
     loop.pending -= 1
     if loop.pending == 0:
         s.world[0].on_cpu -= 1
+
+
+def gil_wait_s(s: State, w: int) -> float:
+    """A thread that wakes behind pure Python gets the GIL only after the switch interval."""
+    worker = s.workers[w]
+    if worker.gil_count == 0:
+        return 0.0
+    return min(SWITCH_INTERVAL_S, max(0.0, worker.gil_due - s.world[0].cpu_clock))
 
 
 def open_batch(s: State, channel: int) -> None:
@@ -91,10 +111,7 @@ def send(s: State, channel: int, kind: int, t: int) -> None:
     s.tasks[t].next_message = NONE
     if stream.last == NONE or stream.spacing_s == 0:
         arrival = stream.flush + world.latency_s + 1e-9
-        worker = s.workers[s.tasks[t].worker]
-        if worker.gil_count > 0 and stream.spacing_s > 0:
-            arrival += min(SWITCH_INTERVAL_S, max(0.0, worker.gil_due - world.cpu_clock))
-        at(s, arrival, kind, t)
+        at(s, arrival + gil_wait_s(s, s.tasks[t].worker), kind, t)
     else:
         s.tasks[stream.last].next_message = t
     stream.last = t

@@ -1,7 +1,7 @@
 """Where results are, and what it takes to fetch them."""
 
-from dasklimits.replay.engine.clock import CHORE_DONE, open_batch, serve
-from dasklimits.replay.engine.state import NEVER, NONE, SHUFFLE_COMMS, State
+from dasklimits.replay.engine.clock import chore, link, open_batch
+from dasklimits.replay.engine.state import NEVER, NONE, SHUFFLE_COMMS, State, World
 
 LARGE_BYTES = 1e6  # only larger fetches move Dask's estimate of the bandwidth
 
@@ -33,7 +33,14 @@ def store(s: State, w: int, nbytes: float) -> None:
         world.peak_bytes = worker.stored_bytes
     over = min(nbytes, worker.stored_bytes - world.spill_bytes)
     if over > 0 and world.spill_byte_s > 0:
-        serve(s, w, over * world.spill_byte_s, CHORE_DONE, w)
+        chore(s, w, over * world.spill_byte_s)
+
+
+def allocate_s(world: World, nbytes: float) -> float:
+    """Memory that nothing has touched yet costs page faults, which are slow in virtual machines."""
+    fresh = max(0.0, nbytes - world.spare_bytes)
+    world.spare_bytes -= nbytes - fresh
+    return fresh * world.fresh_byte_s
 
 
 def unspill_s(s: State, t: int) -> float:
@@ -55,6 +62,7 @@ def let_go(s: State, t: int) -> None:
             if s.replica_arrival[replica] < NEVER:
                 w = s.replica_worker[replica]
                 s.workers[w].stored_bytes -= task.nbytes
+                s.world[0].spare_bytes += task.nbytes
                 open_batch(s, w)
             replica = s.next_replica[replica]
 
@@ -97,13 +105,16 @@ def fetch(s: State, t: int, w: int) -> float:
             s.connected[w * world.workers + source] = True
             cpu_s += world.connect_s / 2
             latency_s += world.connect_s
-        serve(s, source, cpu_s, CHORE_DONE, source)
-        serve(s, w, cpu_s, CHORE_DONE, w)
+        chore(s, source, cpu_s)
+        chore(s, w, cpu_s)
         open_batch(s, world.workers + w)
     if nbytes > LARGE_BYTES and world.fetch_byte_s > 0:
         measured = nbytes / (latency_s + nbytes * world.fetch_byte_s)
         world.bandwidth += (measured - world.bandwidth) * 0.05 / world.workers
     store(s, w, nbytes)
+    faults_s = allocate_s(world, nbytes)
+    if faults_s > 0:
+        chore(s, link(world, w), faults_s)
     return move(s, source, w, nbytes) + latency_s
 
 
@@ -115,8 +126,8 @@ def send_shards(s: State, t: int) -> None:
     for index in range(messages):
         target = (task.worker + 1 + (t * messages + index) % others) % world.workers
         move(s, task.worker, target, task.shuffled * others / world.workers / messages)
-        serve(s, task.worker, world.fetch_cpu_s / 2, CHORE_DONE, task.worker)
-        serve(s, target, world.fetch_cpu_s, CHORE_DONE, target)
+        chore(s, task.worker, world.fetch_cpu_s / 2)
+        chore(s, target, world.fetch_cpu_s)
 
 
 def least_busy_holder(s: State, t: int) -> int:
@@ -136,7 +147,7 @@ def least_busy_holder(s: State, t: int) -> int:
 def move(s: State, source: int, target: int, nbytes: float) -> float:
     """When the bytes have crossed. They take time from both workers' links.
 
-    Between workers that share cores there is no wire, and that time is their loops' CPU time.
+    Between workers that share cores there is no wire, and that time is CPU time.
     """
     world, sender, receiver = s.world[0], s.workers[source], s.workers[target]
     seconds = nbytes * world.fetch_byte_s
@@ -144,6 +155,6 @@ def move(s: State, source: int, target: int, nbytes: float) -> float:
     sender.link_free = max(sender.link_free, world.now) + seconds
     receiver.link_free = max(receiver.link_free, world.now) + seconds
     if world.cores < NEVER and nbytes > LARGE_BYTES:
-        serve(s, source, seconds, CHORE_DONE, source)
-        serve(s, target, seconds, CHORE_DONE, target)
+        chore(s, link(world, source), seconds / 2)
+        chore(s, link(world, target), seconds)
     return max(sender.link_free, receiver.link_free)

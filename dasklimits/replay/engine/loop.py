@@ -45,6 +45,7 @@ def place_data(s: State) -> None:
 
 def handle(s: State, kind: int, subject: int) -> None:
     world = s.world[0]
+    w = subject & worker.WORKER_MASK  # of the events about inputs
     if kind == clock.IDLE_DONE:
         worker.take_gil(s, subject)
     elif kind == clock.GIL_DONE:
@@ -65,10 +66,13 @@ def handle(s: State, kind: int, subject: int) -> None:
     elif kind == clock.CHORE_DONE:
         clock.served(s, subject)
     elif kind == clock.INPUTS_SENT:
-        clock.serve(s, subject & worker.WORKER_MASK, 0.0, clock.INPUTS_READ, subject)
+        clock.serve(s, clock.link(world, w), 0.0, clock.INPUTS_COPIED, subject)
+    elif kind == clock.INPUTS_COPIED:
+        clock.served(s, clock.link(world, w))
+        clock.serve(s, w, 0.0, clock.INPUTS_READ, subject)
     elif kind == clock.INPUTS_READ:
-        clock.served(s, subject & worker.WORKER_MASK)
-        worker.accept_inputs(s, subject >> worker.WORKER_BITS, subject & worker.WORKER_MASK)
+        clock.served(s, w)
+        worker.accept_inputs(s, subject >> worker.WORKER_BITS, w)
     elif kind == clock.CPU_DONE:
         world.on_cpu -= s.tasks[subject].width
         worker.take_lock(s, subject)

@@ -96,7 +96,7 @@ class Worker:
 
 @dataclass(slots=True)
 class Loop:
-    """An event loop, which does one thing at a time: one per worker, then the scheduler's."""
+    """A queue of CPU work, done one piece at a time: the workers', the scheduler's, then links."""
 
     free: float
     pending: int
@@ -190,6 +190,7 @@ class World:
     resources: int
     most_leases: int
     spill_bytes: float
+    spare_bytes: float  # of memory that results have used and given back
     replicas: int
     loads: int
 
@@ -203,6 +204,7 @@ class World:
     fetch_cpu_s: float
     connect_s: float
     fetch_byte_s: float
+    fresh_byte_s: float
     spill_byte_s: float
     unspill_byte_s: float
 

@@ -1,7 +1,6 @@
 """A worker: it fetches inputs, runs tasks by priority, and shares its GIL among its threads."""
 
 from dasklimits.replay.engine.clock import (
-    CHORE_DONE,
     CPU_DONE,
     GIL_DONE,
     IDLE_DONE,
@@ -12,11 +11,13 @@ from dasklimits.replay.engine.clock import (
     TASKS_READ,
     at,
     at_cpu,
-    coldness,
+    chore,
+    cold_s,
+    gil_wait_s,
     send,
     serve,
 )
-from dasklimits.replay.engine.data import fetch_inputs, send_shards, unspill_s
+from dasklimits.replay.engine.data import allocate_s, fetch_inputs, send_shards, unspill_s
 from dasklimits.replay.engine.heaps import pop_task, push_task
 from dasklimits.replay.engine.placement import TIES
 from dasklimits.replay.engine.state import FETCHING, FINISHED, NONE, READY, RUNNING, State
@@ -25,7 +26,7 @@ from dasklimits.replay.engine.state import FETCHING, FINISHED, NONE, READY, RUNN
 WORKER_BITS = 16
 WORKER_MASK = (1 << WORKER_BITS) - 1
 
-REFILL_S = 0.003  # only so much of a task runs on cold caches
+REFILL_S = 0.0015  # only so much of a task runs on cold caches
 
 
 def read_tasks(s: State, first: int) -> None:
@@ -122,19 +123,21 @@ def start(s: State, t: int) -> None:
     step = s.steps[task.step]
     s.workers[task.worker].running += 1
     task.state = RUNNING
-    task.start = world.now + world.handoff_s
+    # The loop needs the GIL to end one task and to hand over the next, and so does the thread.
+    task.start = world.now + world.handoff_s + 3 * gil_wait_s(s, task.worker)
     if misplaced(s, t):
         at(s, task.start + world.fetch_s, LOCK_DONE, t)
         return
     reading_s = unspill_s(s, t)
     if reading_s > 0:
-        serve(s, task.worker, reading_s, CHORE_DONE, task.worker)
+        chore(s, task.worker, reading_s)
         task.start += s.loops[task.worker].free - world.cpu_clock
     if step.crowding != 0:
         factor = 1 + step.crowding * (min(step.processing, world.workers * world.threads) - 1)
         task.idle_s *= factor
         task.gil_s *= factor
         task.cpu_s *= factor
+    task.cpu_s += allocate_s(world, task.nbytes)
     if step.warm != NONE:
         warm_up(s, t)
     if step.barrier:
@@ -214,8 +217,8 @@ def take_cpu(s: State, t: int) -> None:
         take_lock(s, t)
     else:
         world.on_cpu += task.width
-        cold_s = min(task.cpu_s, REFILL_S) * (coldness(world) - 1)
-        at_cpu(s, world.cpu_clock + task.cpu_s + cold_s, CPU_DONE, t)
+        cpu_s = task.cpu_s + cold_s(world, min(task.cpu_s, REFILL_S))
+        at_cpu(s, world.cpu_clock + cpu_s, CPU_DONE, t)
 
 
 def take_lock(s: State, t: int) -> None:
