@@ -24,7 +24,6 @@ _WORTH_IT = 0.03  # of the wall time
 _GOOD_TASK_S = 0.1
 _QUICK_STEALING_S = 0.1
 _MOST_PIECES = 64
-_EMBEDDED_BYTES = (5 * 2**20, 10_000)  # in all, and per task
 _PICKLED_BYTES_PER_S = 100e6
 
 
@@ -76,13 +75,21 @@ class _Case:
         return self.job.nodes.work_s[self.mine]
 
     def split(self, counts: dict[int, int], action: str) -> _Trial:
-        options = [f"--split={self.job.steps.name[step]}={n}" for step, n in counts.items()]
+        options = [
+            word
+            for step, n in counts.items()
+            for word in ("--split", f"{self.job.steps.name[step]}={n}")
+        ]
         return _Trial(
             action, lambda: changes.split_steps(self.study.job, counts), options=tuple(options)
         )
 
     def removed(self, action: str, remove: Callable[[Job], Job]) -> _Trial:
         return _Trial(action, lambda: remove(self.study.job))
+
+    def reshaped(self, workers: int, threads: int) -> _Trial:
+        pool = replace(self.pool, workers=workers, threads=threads)
+        return _Trial(f"Run on {pool_name(pool)}", lambda: self.study.job, pool)
 
 
 def advise(study: Study, found: Sequence[Finding]) -> tuple[list[Limit], list[Change]]:
@@ -109,12 +116,11 @@ def advise(study: Study, found: Sequence[Finding]) -> tuple[list[Limit], list[Ch
 def _best_change(study: Study, limit: Limit, trials: Sequence[_Trial]) -> Change | None:
     before_s, best = study.wall_s(limit.pool), None
     for trial in trials:
+        pool = trial.pool or limit.pool
         try:
-            job = trial.job()
+            wall_s = study.wall_s(pool, trial.job())
         except LimitsError:  # too large to replay
             continue
-        pool = trial.pool or limit.pool
-        wall_s = study.wall_s(pool, job)
         if wall_s < (best.wall_s if best else before_s) * (1 - _WORTH_IT):
             best = Change(
                 limit.cause, limit.step, trial.action, pool, before_s, wall_s, trial.options
@@ -199,8 +205,7 @@ def _client(case: _Case) -> _Advice:
     graph_bytes = int(job.client.nbytes.sum())
     looped = loop_rows(job, case.pool.size)
     spent = f"{seconds(tally.client_s)} passed with no task on the pool"
-    embedded = graph_bytes > max(_EMBEDDED_BYTES[0], _EMBEDDED_BYTES[1] * tally.tasks)
-    if embedded and graph_bytes / _PICKLED_BYTES_PER_S > 0.05 * tally.client_s:
+    if changes.embeds_data(job) and graph_bytes / _PICKLED_BYTES_PER_S > 0.05 * tally.client_s:
         return _Advice(
             "large objects in the graph",
             f"The client sent {size(graph_bytes)} of graph, and {spent}.",
@@ -247,30 +252,22 @@ def _scheduler(case: _Case) -> _Advice:
 
 def _placement(case: _Case) -> _Advice:
     job, settings = case.study.job, case.study.job.settings
-    trials = [case.removed(f"Spread {case.name} over the workers", changes.balanced)]
-    remedy = "Replicate its input (client.replicate, scatter with broadcast=True)"
-    if not settings.stealing or settings.steal_interval_s > _QUICK_STEALING_S:
-        options = ("--set=work-stealing=true",) * (not settings.stealing)
-        trials.insert(
-            0,
-            _Trial(
-                "Steal work every 100 ms",
-                lambda: changes.with_settings(
-                    job, stealing=True, steal_interval_s=_QUICK_STEALING_S
-                ),
-                options=(*options, "--set=work-stealing-interval=100ms"),
-            ),
-        )
-        remedy += ", set distributed.scheduler.work-stealing" + (
-            "-interval to 100ms" if settings.stealing else " to true"
-        )
+    options = ("--set", "work-stealing=true") * (not settings.stealing)
+    steal = _Trial(
+        "Steal work every 100 ms",
+        lambda: changes.with_settings(job, stealing=True, steal_interval_s=_QUICK_STEALING_S),
+        options=(*options, "--set", "work-stealing-interval=100ms"),
+    )
     stealing = f"runs every {seconds(settings.steal_interval_s)}" if settings.stealing else "is off"
+    setting = "work-stealing-interval to 100ms" if settings.stealing else "work-stealing to true"
+    spread = case.removed(f"Spread {case.name} over the workers", changes.balanced)
     return _Advice(
         f"ready tasks of {case.name} stuck behind a busy worker",
         f"Tasks of {case.name} queue on one worker while other threads are free; "
         f"stealing {stealing}.",
-        f"{remedy}, or use fewer workers with more threads.",
-        trials,
+        "Use fewer workers with more threads, client.replicate their input, "
+        f"or set distributed.scheduler.{setting}.",
+        [steal, case.reshaped(1, case.pool.size), spread],
     )
 
 
@@ -289,13 +286,12 @@ def _transfer(case: _Case) -> _Advice:
 
 def _gil(case: _Case) -> _Advice:
     held = case.job.nodes.gil_s[case.mine].sum() / max(case.work.sum(), 1e-9)
-    processes = replace(case.pool, workers=case.pool.size, threads=1)
     return _Advice(
         f"the GIL in {case.name}",
         f"{case.name} holds the GIL for {percent(held)} of its time, "
         f"so the {case.pool.threads} threads of a worker take turns.",
         "Use processes instead of threads (threads_per_worker=1), or vectorise the code.",
-        [_Trial(f"Run on {pool_name(processes)}", lambda: case.study.job, processes)],
+        [case.reshaped(case.pool.size, 1)],
     )
 
 

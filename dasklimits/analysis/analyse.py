@@ -29,11 +29,11 @@ def analyse(trace: Trace, deadline_s: float | None = None, price: float | None =
     return Analysis(
         tally=tally,
         verdict=verdict.verdict(tally, sizing, limits, larger),
-        warnings=verdict.warnings(tally, own_error),
+        warnings=verdict.warnings(trace, tally, own_error),
         limits=tuple(limits),
         changes=tuple(changes),
         accounts=(recorded.account, ahead.account),
-        outlooks=_outlooks(study, [job.pool, *_chosen(sizing), larger]),
+        outlooks=_outlooks(study, [job.pool, *_chosen(sizing)]),
         sizing=sizing,
         distribution=verdict.distribution(study, sizing),
         own_error=own_error,

@@ -114,7 +114,8 @@ def _recompute(study: Study, run: _Run) -> _Removal | None:
 
 
 def _spill(study: Study, run: _Run) -> _Removal | None:
-    if not run.schedule.spills:
+    spilled = run.pool == study.job.pool and (study.trace.tasks.disk_write > 0).any()
+    if not (run.schedule.spills or spilled):
         return None
     return _Removal(changes.without_spilling(run.job), run.job.nodes.nbytes)
 

@@ -109,13 +109,14 @@ class Tally:
     def speedup(self, wall_s: float) -> float:
         return self.one_thread_s / wall_s if wall_s > 0 else math.inf
 
-    def amdahl_s(self, threads: float) -> float:
+    def amdahl_s(self, threads: int, users: int = 1) -> float:
         """The wall time if the parallel time divided perfectly."""
-        return self.serial_s + self.client_s + self.parallel_s / threads
+        return self.serial_s + self.client_s + users * self.parallel_s / threads
 
-    def bound_s(self, threads: float) -> float:
+    def bound_s(self, threads: int, users: int = 1) -> float:
         """The critical-path bound: no schedule of today's tasks is faster."""
-        return max(self.span_s, self.work_s / threads)
+        each_s = self.work_s / threads
+        return max(self.span_s, self.client_s + each_s, users * each_s)
 
 
 @dataclass(frozen=True)

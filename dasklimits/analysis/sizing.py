@@ -89,7 +89,7 @@ class _Search:
         workers, last_s = start, self.wall_s(start, threads)
         while workers > 1:
             workers = 2 ** math.ceil(math.log2(workers) - 1)
-            if study.bound_s(workers * threads) > self.best_s * GOOD_ENOUGH:
+            if study.tally.bound_s(workers * threads, study.users) > self.best_s * GOOD_ENOUGH:
                 break
             wall_s = self.wall_s(workers, threads)
             if wall_s > 1.4 * last_s:

@@ -54,16 +54,13 @@ class Study:
             return self.outlook(pool).wall_s
         return self._walls[pool] if pool in self._walls else self.schedule(self.job, pool).wall_s
 
-    def bound_s(self, threads: int) -> float:
-        return self.tally.bound_s(threads / self.users)
-
     def outlook(self, pool: Pool) -> Outlook:
         if pool not in self._outlooks:
             found = forecast(self._shared(self.job), pool)
             self._outlooks[pool] = Outlook(
                 pool=pool,
-                amdahl_s=self.tally.amdahl_s(pool.size / self.users),
-                bound_s=self.bound_s(pool.size),
+                amdahl_s=self.tally.amdahl_s(pool.size, self.users),
+                bound_s=self.tally.bound_s(pool.size, self.users),
                 wall_s=found.wall_s,
                 low_s=found.low_s,
                 high_s=found.high_s,

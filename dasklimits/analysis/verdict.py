@@ -3,11 +3,14 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
+
 from dasklimits.analysis.distribute import MACHINE_BYTES, thresholds
 from dasklimits.analysis.results import Distribution, Limit, OwnError, Sizing, Tally
 from dasklimits.analysis.study import Study
 from dasklimits.analysis.wording import pool_name
 from dasklimits.replay.job import Pool
+from dasklimits.trace.model import Trace
 from dasklimits.units import counted, percent, seconds, size, times
 
 MACHINE_THREADS = 16
@@ -65,7 +68,7 @@ def incomplete(problems: Sequence[str]) -> list[str]:
     return [f"Incomplete recording: these figures cover only part of the job. {' '.join(problems)}"]
 
 
-def warnings(tally: Tally, own: OwnError) -> tuple[str, ...]:
+def warnings(trace: Trace, tally: Tally, own: OwnError) -> tuple[str, ...]:
     found = incomplete(tally.problems)
     share, least_s = _POOR_REPLAY
     if abs(own.replay_s - own.real_s) > max(share * own.real_s, least_s):
@@ -74,6 +77,12 @@ def warnings(tally: Tally, own: OwnError) -> tuple[str, ...]:
             f"({seconds(own.replay_s)} for a real {seconds(own.real_s)}), "
             "so trust its predictions and causes no further than that."
         )
+        waited_s = np.nansum(trace.tasks.core_wait) / tally.pool.size
+        fits = tally.pool.size <= (tally.pool.cores or 0)
+        if fits and own.real_s > own.replay_s and waited_s > share * own.real_s:
+            found[-1] += (
+                f" Each thread waited {seconds(waited_s)} for a core: the machine was busy."
+            )
     return tuple(found)
 
 

@@ -55,6 +55,8 @@ def predictions(
 ) -> Predictions:
     """Without ``workers``, size the pool and predict the powers of two up to past the fastest."""
     trace, job = traces[0], build_job(traces)
+    if not (job.nodes.submission >= 0).any():
+        raise LimitsError("The trace holds no task, so there is nothing to predict. Record again.")
     for count in workers or [1]:
         check_pool(Pool(count, threads or 1))
     changed = what_if.applied(job) if what_if else job
@@ -84,7 +86,7 @@ def predictions(
         unchanged_s=unchanged_s,
         sizing=sizing,
         own_error=own_error,
-        warnings=verdict.warnings(tally, own_error),
+        warnings=verdict.warnings(trace, tally, own_error),
         uncovered=tuple(dict.fromkeys((*job.uncovered, *trace.notes))),
     )
 

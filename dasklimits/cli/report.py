@@ -23,6 +23,9 @@ def report(
 ) -> None:
     """Analyse a saved trace."""
     from dasklimits.trace import load
+    from dasklimits.views.chain import chain_blocks, chain_fields
 
     check_outputs(html, inputs=[trace])
-    present(load(trace), trace, as_json, html, deadline_s=deadline, price=price, full=full)
+    loaded = load(trace)
+    extra = chain_fields(loaded.facts), chain_blocks(loaded.facts)
+    present(loaded, trace, as_json, html, *extra, deadline_s=deadline, price=price, full=full)

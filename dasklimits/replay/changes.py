@@ -12,6 +12,18 @@ from dasklimits.trace.model import Flags, Floats, Ints, Outcome, Tasks
 
 MOST_ADDED = 5_000_000  # tasks, or dependencies, that a split may add
 _DURATIONS = ("idle_s", "gil_s", "cpu_s", "locked_s", "recorded_s")
+_LOOP_COSTS = (
+    "scheduler_task_s",
+    "scheduler_batch_s",
+    "worker_task_s",
+    "worker_batch_s",
+    "handoff_s",
+    "fetch_cpu_s",
+)
+_USUAL_COST_S = 0.001
+_EMBEDDED_BYTES = (2**20, 5_000)  # in all, and per task
+_MANY_TASKS = 1000  # between two waits of the client
+_GRAPH_COST = 4  # building and sending a task takes at most this many times its scheduling
 _ROOT_INPUTS = 5  # Dask's limit on the tasks that a group of root tasks may depend on
 
 
@@ -100,7 +112,7 @@ def without_recomputing(job: Job, kept: Ints) -> Job:
 
 
 def without_spilling(job: Job) -> Job:
-    return replace(job, memory_limit=0)
+    return _light(replace(job, memory_limit=0))
 
 
 def without_locks(job: Job) -> Job:
@@ -158,9 +170,16 @@ def without_waits(job: Job, rows: Flags) -> Job:
 
 
 def without_client_time(job: Job) -> Job:
-    none = np.zeros(len(job.client))
-    client = replace(job.client, busy_s=none, think_s=none, lag_s=none, unpack_s=none)
-    return replace(_with_nodes(job, setup_s=0.0) if job.nodes.setup_s.any() else job, client=client)
+    """What it takes to build a graph of very many tasks stays: that is a cost of each task."""
+    if embeds_data(job):
+        return _client_scaled(_light(job), 0)
+    return _client_scaled(job, _graph_share(job))
+
+
+def embeds_data(job: Job) -> bool:
+    """Whether the graphs are far larger than their tasks can explain."""
+    in_all, per_task = _EMBEDDED_BYTES
+    return job.client.nbytes.sum() > max(in_all, per_task * len(job.nodes))
 
 
 def unchained(job: Job, chained: Flags) -> Job:
@@ -183,14 +202,32 @@ def unchained(job: Job, chained: Flags) -> Job:
 
 def batched(job: Job, factor: int) -> Job:
     """As if ``factor`` tasks were one: each then bears that share of what Dask costs a task."""
-    costs = ("scheduler_task_s", "scheduler_batch_s", "worker_task_s", "worker_batch_s")
-    waits = ("handoff_s", "latency_s", "to_worker_s", "to_scheduler_s", "fetch_s", "fetch_cpu_s")
-    shares = {name: getattr(job.overheads, name) / factor for name in costs + waits}
-    return replace(
-        job,
-        overheads=replace(job.overheads, **shares),
-        client=replace(job.client, unpack_s=job.client.unpack_s / factor),
-    )
+    waits = ("latency_s", "to_worker_s", "to_scheduler_s", "fetch_s")
+    shares = {name: getattr(job.overheads, name) / factor for name in _LOOP_COSTS + waits}
+    job = _client_scaled(job, 1 - _graph_share(job) * (1 - 1 / factor))
+    return replace(job, overheads=replace(job.overheads, **shares))
+
+
+def _graph_share(job: Job) -> float:
+    """The share of the client's time that the sheer number of tasks explains."""
+    client, overheads = job.client, job.overheads
+    if len(job.nodes) < _MANY_TASKS * len(np.unique(client.awaited[:-1])):
+        return 0.0
+    each_s = _GRAPH_COST * (overheads.scheduler_task_s + overheads.scheduler_batch_s)
+    own_s = max(client.busy_s.sum(), client.think_s.max()) + client.unpack_s.sum()
+    return min(len(job.nodes) * each_s / max(float(own_s), 1e-9), 1.0)
+
+
+def _client_scaled(job: Job, share: float) -> Job:
+    names = ("busy_s", "think_s", "lag_s", "unpack_s")
+    times = {name: getattr(job.client, name) * share for name in names}
+    return replace(job, client=replace(job.client, **times))
+
+
+def _light(job: Job) -> Job:
+    """Dask's loops no longer handle bulky data, so a task costs them no more than is usual."""
+    costs = {name: min(getattr(job.overheads, name), _USUAL_COST_S) for name in _LOOP_COSTS}
+    return replace(_with_nodes(job, setup_s=0.0), overheads=replace(job.overheads, **costs))
 
 
 def _with_nodes(job: Job, **columns: Any) -> Job:

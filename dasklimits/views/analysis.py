@@ -9,7 +9,6 @@ from dasklimits.analysis.results import (
     Account,
     Analysis,
     Change,
-    Limit,
     Outlook,
     OwnError,
     Sizing,
@@ -21,8 +20,9 @@ from dasklimits.views.amdahl import speedup_table
 from dasklimits.views.document import Block, Document, Table, Text
 
 _SCREEN_STEPS = 7
-_SCREEN_LIMITS = 2
-_SCREEN_NOTES = 2
+_SCREEN_LIMITS = 4
+_SCREEN_NOTES = 3
+_CHANGE_COLUMNS = ("Change to try", "Pool", "Before", "After")
 
 
 def analysis_document(
@@ -35,44 +35,60 @@ def analysis_document(
     blocks: list[Block] = [Text(warning, "warning") for warning in analysis.warnings]
     blocks += [Text(sentence, "answer") for sentence in analysis.verdict]
     if tally.tasks:
-        blocks += _deadline_blocks(analysis.sizing)
-        blocks += limits_blocks(analysis, None if full else _SCREEN_LIMITS)
-        blocks += [changes_table(analysis.changes)] if analysis.changes else []
+        blocks += _all_limits(analysis) if full else _first_limits(analysis)
         blocks += [steps_table(tally, None if full else _SCREEN_STEPS), ceiling_text(tally)]
         blocks += [outlooks_table(tally, analysis.outlooks, analysis.sizing)]
-        blocks += [_distribution_text(analysis)]
-    blocks += honesty_blocks(
-        analysis.own_error, analysis.uncovered, None if full else _SCREEN_NOTES
-    )
+        blocks += [*_deadline_blocks(analysis.sizing), _distribution_text(analysis)]
+    notes = None if full else _SCREEN_NOTES
+    blocks += [*extra, *honesty_blocks(analysis.own_error, analysis.uncovered, notes)]
     if full and tally.tasks:
         blocks += [accounts_table(analysis.accounts), stages_table(tally)]
         blocks += [speedup_table(tally.serial_fraction, noun="thread")]
         blocks += [Table("Assumptions", ["Figure", "Rests on"], analysis.assumptions, words=(0, 1))]
     commands = _next_commands(analysis, trace_path, full) if trace_path and tally.tasks else ()
-    return Document("What limits this job", [*blocks, *extra], commands)
+    return Document("What limits this job", blocks, commands)
 
 
-def limits_blocks(analysis: Analysis, most: int | None = None) -> list[Block]:
-    limits = analysis.limits
-    if not limits:
+def _first_limits(analysis: Analysis) -> list[Block]:
+    """The evidence for the first limit, and a row for each."""
+    if not analysis.limits:
         return []
-    rows = [row for limit in limits[:most] for row in _limit_rows(limit)]
-    rows += [
-        [limit.cause, seconds(limit.lost_s), limit.summary] for limit in limits[len(rows) // 2 :]
+    changes = {(change.cause, change.step): change for change in analysis.changes}
+    rows = []
+    for limit in analysis.limits[:_SCREEN_LIMITS]:
+        change = changes.get((limit.cause, limit.step))
+        tried = _change_cells(change) if change else ["", pool_shape(limit.pool), "", ""]
+        rows.append([limit.cause, seconds(limit.lost_s), *tried])
+    first = analysis.limits[0]
+    table = Table("", ["Limit", "Lost", *_CHANGE_COLUMNS], rows, words=(0, 2))
+    return [Text(f"{first.evidence} {first.remedy}"), table]
+
+
+def _all_limits(analysis: Analysis) -> list[Block]:
+    rows = [
+        [
+            limit.cause,
+            seconds(limit.lost_s),
+            pool_shape(limit.pool),
+            f"{limit.evidence} {limit.remedy}",
+        ]
+        for limit in analysis.limits
     ]
-    return [Table("", ["Limit", "Lost", "Evidence and remedy"], rows, words=(0, 2))]
-
-
-def _limit_rows(limit: Limit) -> list[list[str]]:
-    return [[limit.cause, seconds(limit.lost_s), limit.evidence], ["", "", limit.remedy]]
+    limits = Table("", ["Limit", "Lost", "Pool", "Evidence and remedy"], rows, words=(0, 3))
+    return [table for table in (limits, changes_table(analysis.changes)) if table.rows]
 
 
 def changes_table(changes: Iterable[Change]) -> Table:
-    rows = [
-        [change.action, pool_shape(change.pool), seconds(change.before_s), seconds(change.wall_s)]
-        for change in changes
+    return Table("", _CHANGE_COLUMNS, [_change_cells(change) for change in changes])
+
+
+def _change_cells(change: Change) -> list[str]:
+    return [
+        change.action,
+        pool_shape(change.pool),
+        seconds(change.before_s),
+        seconds(change.wall_s),
     ]
-    return Table("", ["Change to try", "Pool", "Before", "After"], rows)
 
 
 def steps_table(tally: Tally, most: int | None = None) -> Table:
@@ -135,14 +151,14 @@ def outlooks_table(
             seconds(outlook.wall_s),
             f"{seconds(outlook.low_s)} to {seconds(outlook.high_s)}",
             f"{outlook.core_s:,.1f}",
-            *([_money(outlook.cost or 0)] if priced else []),
+            *([money(outlook.cost or 0)] if priced else []),
             ", ".join(_marks(tally, outlook, sizing)),
         ]
         for outlook in outlooks
     ]
-    columns = ["Pool", "Amdahl", "Critical path", "Replay", "Range", "Core-s"]
+    columns = ["Workers x threads", "Amdahl", "Critical path", "Replay", "Range", "Core-s"]
     columns += ["Cost"] * priced + [""]
-    title = "Wall time if work divided perfectly, with today's partitions, and as Dask schedules it"
+    title = "Wall time with perfect division, with today's partitions, and as Dask schedules them"
     return Table(title, columns, rows, words=(0, len(columns) - 1))
 
 
@@ -158,7 +174,7 @@ def _marks(tally: Tally, outlook: Outlook, sizing: Sizing | None) -> list[str]:
 
 def sizing_blocks(sizing: Sizing) -> list[Block]:
     def described(outlook: Outlook) -> str:
-        cost = "" if outlook.cost is None else f", costing {_money(outlook.cost)}"
+        cost = "" if outlook.cost is None else f", costing {money(outlook.cost)}"
         time = f"{seconds(outlook.wall_s)}, {outlook.core_s:,.1f} core-seconds{cost}"
         return f"{pool_name(outlook.pool)} ({time})"
 
@@ -219,7 +235,7 @@ def stages_table(tally: Tally) -> Table:
     return Table("Stages", ["Stage", "Steps", "Bytes that cross into it"], rows, words=(1,))
 
 
-def _money(cost: float) -> str:
+def money(cost: float) -> str:
     return f"{cost:,.2f}" if cost >= 1 else f"{cost:.6f}" if cost < 0.001 else f"{cost:.3g}"
 
 
