@@ -8,8 +8,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from dask import annotate
 from dask.task_spec import Task, TaskRef
 from dask.typing import Key
+from dask.utils import key_split
 from distributed import Client, Future, KilledWorker
 
 from dasklimits.chain import steps
@@ -141,7 +143,8 @@ class _Graph:
 
     def submit(self, client: Client, wanted: TaskRef) -> Future:
         tasks, self.tasks = self.tasks, {}
-        return client.get(tasks, wanted.key, sync=False)
+        with annotate(priority=_priority):
+            return client.get(tasks, wanted.key, sync=False)
 
     def _add_merges(
         self, reducer: int, parts: list[TaskRef], fan_in: int, level: int = 0
@@ -154,6 +157,11 @@ class _Graph:
         if len(merged) == 1:
             return merged[0]
         return self._add_merges(reducer, merged, fan_in, level + 1)
+
+
+def _priority(key: Key) -> int:
+    """Dask's own order finishes one reducer before the next, which keeps every partial table."""
+    return int(key_split(key) in ("shuffle", "final-reduce"))
 
 
 def _result(future: Future) -> Any:

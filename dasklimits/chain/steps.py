@@ -108,6 +108,7 @@ def write(plan: Plan, extension: str, *parts: Part[Groups]) -> Part[pa.Buffer]:
     finished = table.finish(groups, plan.schema)
     data = table.encode(finished, extension)
     counts, notes = _gathered(parts)
+    notes += tuple(table.lookalikes(finished, plan.schema))
     counts += _flow("final-reduce", "out", len(groups), groups.nbytes)
     return Part(data, counts + _flow("write", "out", len(finished), data.size), notes)
 

@@ -19,9 +19,11 @@ from dasklimits.chain.numbers import (
 )
 from dasklimits.chain.schema import Schema
 from dasklimits.errors import LimitsError
+from dasklimits.tables import quoted
 
 STATISTICS = ("count", "sum", "mean", "min", "max")
 
+_COMPARED_KEYS = 100_000  # people type few keys, and the write step is serial
 _INTEGER = r"^(0|-?[1-9][0-9]{0,17})$"
 _NUMBER = r"^-?(0|[1-9][0-9]*)(\.[0-9]+)?$"
 _FORMULA = r"^(\s*[=+@\-＝＋＠－]|[\t\r\n])"  # noqa: RUF001
@@ -62,6 +64,24 @@ def finish(groups: Groups, schema: Schema) -> pa.Table:
     total, low, high = _plainest(groups, query.value in schema.untyped)
     names = [f"{column}_key" if column in STATISTICS else column for column in query.by]
     return pa.table([*groups.keys, groups.count, total, mean, low, high], [*names, *STATISTICS])
+
+
+def lookalikes(table: pa.Table, schema: Schema) -> list[str]:
+    """A warning for each typed-in key column where two keys look like one, as North and NORTH."""
+    notes = []
+    for column, key in zip(schema.query.by, table.columns, strict=False):
+        if column in schema.untyped and key.type == pa.string():
+            spellings = key[:_COMPARED_KEYS].drop_null().unique()
+            plain = pc.utf8_rtrim(pc.utf8_lower(pc.utf8_normalize(spellings, "NFKC")), ".")
+            counts = plain.value_counts()
+            shared = counts.field("values").filter(pc.greater(counts.field("counts"), 1))
+            if len(shared):
+                first, second = spellings.filter(pc.equal(plain, shared[0]))[:2].to_pylist()
+                notes.append(
+                    f"Column {quoted(column)} holds both {quoted(first)} and {quoted(second)}. "
+                    "They are separate groups, because keys stay as written."
+                )
+    return notes
 
 
 def encode(table: pa.Table, extension: str) -> pa.Buffer:

@@ -182,6 +182,12 @@ def test_the_user_settles_what_the_cells_leave_open(folder):
     assert folder.sums(decimal=".", missing=("NA",)) == {"a": 1.234}
 
 
+def test_keys_that_look_alike_are_pointed_out(folder):
+    folder.text("a.csv", "k,v\nNorth,1\nsouth,2\nNORTH.,4\n")
+    assert folder.sums() == {"NORTH.": 4, "North": 1, "south": 2}
+    assert 'both "NORTH." and "North"' in folder.result.notes[0]
+
+
 def test_a_total_row_is_pointed_out(folder):
     folder.text("a.csv", "k,v\na,1\nb,2\nTotal,3\n")
     assert folder.sums() == {"Total": 3, "a": 1, "b": 2}

@@ -78,6 +78,14 @@ def test_filters_spread_on_any_pool(sample, tmp_path, workers, threads, partitio
     assert not trace.restrictions
 
 
+def test_partial_tables_are_merged_before_more_are_made(client, sample, tmp_path):
+    trace = recorded(client, sample, tmp_path / "out.parquet", 8)
+    filters, shuffles = (
+        trace.tasks.user_priority[rows_of(trace, s)] for s in ("filter", "shuffle")
+    )
+    assert set(filters) == {0} and len(set(shuffles) - {0}) == 1
+
+
 class Killer(SchedulerPlugin):
     """Removes the worker that holds the first partial table, and with it all that it computed."""
 
