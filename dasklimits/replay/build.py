@@ -11,7 +11,8 @@ from dasklimits.replay import patterns
 from dasklimits.replay.durations import Costs, own_costs
 from dasklimits.replay.job import Client, Job, Nodes, Pool, Steps
 from dasklimits.replay.nesting import cut_parents
-from dasklimits.replay.overheads import measure_overheads, spilled_at
+from dasklimits.replay.overheads import measure_overheads
+from dasklimits.replay.spilling import measure_spilling
 from dasklimits.replay.uncovered import uncovered
 from dasklimits.trace.model import Flags, Floats, Ints, Outcome, Trace
 
@@ -27,7 +28,9 @@ def build_job(traces: Sequence[Trace]) -> Job:
     costs, hidden_locks, fresh_byte_s, warm_idle_s, warm_gil_s = _costs(trace)
     others = [(other, _costs(other)[0]) for other in traces[1:]]
     crowding = patterns.learn_crowding([(trace, costs), *others])
-    setup_s, warm_setup_s = patterns.find_setups(trace)
+    pool = recorded_pool(trace)
+    setup_s, warm_setup_s = patterns.find_setups(trace, pool)
+    spilling = measure_spilling(trace)
     own = np.flatnonzero(trace.submissions.parent < 0)
     nodes = _nodes(trace, own, costs, setup_s)
     limits = [worker.memory_limit for worker in trace.workers]
@@ -44,17 +47,17 @@ def build_job(traces: Sequence[Trace]) -> Job:
             warm_setup_s=warm_setup_s,
             crowding=crowding,
         ),
-        overheads=measure_overheads(trace, fresh_byte_s),
+        overheads=measure_overheads(trace, spilling, fresh_byte_s),
         settings=trace.settings,
         restrictions=trace.restrictions,
         leases=tuple(lock.leases for lock in trace.locks) + (1,) * hidden_locks,
         workers=trace.workers,
-        pool=recorded_pool(trace),
+        pool=pool,
         quota=_quota(trace),
         memory_limit=min(limits, default=0),
         recorded_wall_s=trace.wall_s,
-        spilled_at=spilled_at(trace),
-        uncovered=tuple(uncovered(trace)),
+        spilled_at=spilling.began_at_bytes,
+        uncovered=tuple(uncovered(trace, pool)),
     )
 
 

@@ -11,6 +11,7 @@ import numpy as np
 from dasklimits.replay.durations import concurrency, groups_of
 from dasklimits.replay.job import Overheads
 from dasklimits.replay.patterns import previous_stop
+from dasklimits.replay.spilling import Spilling
 from dasklimits.trace.model import Floats, Outcome, Trace
 
 # Fixed in Dask's source.
@@ -23,12 +24,13 @@ WORKER = {"task": 0.2, "batch": 0.66, "second": 11, "task_second": 10.5, "fetch"
 USUAL_UNIT_S = 0.001  # where no loop was measured
 
 LARGE_BYTES = 500_000  # a fetch whose time says something about the bandwidth
+LOOPBACK_S = 0.0001
 LOOPBACK_BYTES_PER_S = 2e9  # assumed within one machine, when the trace holds no such fetch
 
 
-def measure_overheads(trace: Trace, fresh_byte_s: float) -> Overheads:
+def measure_overheads(trace: Trace, spilling: Spilling, fresh_byte_s: float) -> Overheads:
     tasks, transfers = trace.tasks, trace.transfers
-    scheduler_unit, worker_unit = _units(trace)
+    scheduler_unit, worker_unit = _units(trace, spilling.total_s)
     worker_task_s = WORKER["task"] * worker_unit
     fetch_cpu_s = WORKER["fetch"] * worker_unit / 4
 
@@ -38,7 +40,8 @@ def measure_overheads(trace: Trace, fresh_byte_s: float) -> Overheads:
     gaps = (tasks.start - before)[waiting & ~(tasks.transfer > 0)]
     gap_s = min(_quantile(gaps, 0.4, worker_unit * 0.8), 2 * worker_unit)
     fetch_s = _quantile(transfers.duration[transfers.nbytes < LARGE_BYTES], 0.3, worker_unit)
-    fed = np.concatenate([[0], np.cumsum(tasks.nbytes[tasks.inputs])])
+    if _one_machine(trace):
+        fetch_s = min(fetch_s, 4 * fetch_cpu_s)  # more was waiting for a core
     return Overheads(
         scheduler_task_s=SCHEDULER["task"] * scheduler_unit,
         scheduler_batch_s=SCHEDULER["batch"] * scheduler_unit,
@@ -46,7 +49,8 @@ def measure_overheads(trace: Trace, fresh_byte_s: float) -> Overheads:
         worker_batch_s=WORKER["batch"] * worker_unit,
         handoff_s=max(0.0, gap_s - worker_task_s / 2),
         resting_cores=2 * WORKER["second"] * worker_unit,
-        latency_s=max(0.0001, (fetch_s - 4 * fetch_cpu_s) / 2),
+        latency_s=LOOPBACK_S
+        + (0 if _one_machine(trace) else max(0, fetch_s / 2 - 2 * fetch_cpu_s)),
         to_worker_s=TO_WORKER_S,
         to_scheduler_s=TO_SCHEDULER_S,
         fetch_s=fetch_s,
@@ -54,23 +58,12 @@ def measure_overheads(trace: Trace, fresh_byte_s: float) -> Overheads:
         connect_s=_connect_s(trace, fetch_s),
         fetch_byte_s=_byte_s(trace, fetch_s, fresh_byte_s > 0),
         fresh_byte_s=fresh_byte_s,
-        spill_byte_s=_per_byte(tasks.disk_write, tasks.nbytes),
-        unspill_byte_s=_per_byte(tasks.disk_read, np.diff(fed[tasks.input_start])),
+        spill_byte_s=spilling.write_byte_s,
+        unspill_byte_s=spilling.read_byte_s,
     )
 
 
-def spilled_at(trace: Trace) -> float:
-    """The bytes of its own results that a worker held when one first touched its disk."""
-    tasks = trace.tasks
-    on_disk = np.flatnonzero((tasks.disk_write > 0) | (tasks.disk_read > 0))
-    if not len(on_disk):
-        return math.inf
-    first = on_disk[0]
-    held = (tasks.worker == tasks.worker[first]) & (tasks.released > tasks.start[first])
-    return float(tasks.nbytes[:first][held[:first]].sum())
-
-
-def _units(trace: Trace) -> tuple[float, float]:
+def _units(trace: Trace, disk_s: float) -> tuple[float, float]:
     """Seconds of CPU per unit of weight: on the scheduler's loop, and on a worker's."""
     tasks, transfers = trace.tasks, trace.transfers
     rows = np.flatnonzero(tasks.outcome == Outcome.DONE)
@@ -84,8 +77,7 @@ def _units(trace: Trace) -> tuple[float, float]:
     own_elapsed = np.zeros(len(rows))
     for _, own in groups_of(worker):
         own_elapsed[own] = np.diff(reported[own], prepend=0)
-    bulk_s = np.nansum([tasks.disk_read, tasks.disk_write])
-    bulk_s += 2 * transfers.duration[transfers.nbytes >= LARGE_BYTES].sum()
+    bulk_s = disk_s + 2 * transfers.duration[transfers.nbytes >= LARGE_BYTES].sum()
     weights = WORKER["task"] + WORKER["batch"] * batch + WORKER["fetch"] * fetches
     weights += WORKER["second"] * own_elapsed + WORKER["task_second"] * tasks.duration[rows]
     bulky = bulk_s > USUAL_UNIT_S * weights.sum() / 2
@@ -113,14 +105,13 @@ def _unit(seconds: Floats, weights: Floats) -> float:
     return max(float(np.median(ratios)), 0.0)
 
 
+def _one_machine(trace: Trace) -> bool:
+    return len({worker.host for worker in trace.workers}) <= 1
+
+
 def _quantile(values: Floats, share: float, otherwise: float) -> float:
     values = values[np.isfinite(values)]
     return max(float(np.quantile(values, share)), 0.0) if len(values) >= 5 else otherwise
-
-
-def _per_byte(seconds: Floats, nbytes: Floats) -> float:
-    paid = seconds > 0
-    return float(seconds[paid].sum() / max(nbytes[paid].sum(), 1))
 
 
 def _connect_s(trace: Trace, fetch_s: float) -> float:
@@ -138,8 +129,7 @@ def _byte_s(trace: Trace, fetch_s: float, some_faulted: bool) -> float:
     transfers = trace.transfers
     large = np.flatnonzero(transfers.nbytes >= LARGE_BYTES)
     if not len(large):
-        one_machine = len({worker.host for worker in trace.workers}) <= 1
-        return 1 / (LOOPBACK_BYTES_PER_S if one_machine else trace.settings.bandwidth)
+        return 1 / (LOOPBACK_BYTES_PER_S if _one_machine(trace) else trace.settings.bandwidth)
     ends = np.concatenate([transfers.source[large], transfers.target[large]])
     large = np.tile(large, 2)
     duration = transfers.duration[large]
@@ -150,4 +140,7 @@ def _byte_s(trace: Trace, fetch_s: float, some_faulted: bool) -> float:
     busy_s = 0.0
     for _, rows in groups_of(ends):
         busy_s += (duration[rows] / concurrency(transfers.start[large[rows]], duration[rows])).sum()
+    loops_s = np.nansum(trace.tasks.worker_cpu)
+    if _one_machine(trace) and loops_s > 0:
+        busy_s = min(busy_s, loops_s)  # copying is CPU time, and the rest was waiting for a core
     return float(busy_s / transfers.nbytes[large].sum())

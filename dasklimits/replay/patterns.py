@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from dasklimits.replay.durations import Costs, concurrency, groups_of, hold, running_total
+from dasklimits.replay.job import Pool
 from dasklimits.trace.model import Floats, Ints, Outcome, Trace
 
 NOTABLE_S = 0.008  # longer than messages and timers can account for
@@ -98,7 +99,7 @@ def take_warm_ups(trace: Trace, costs: Costs) -> tuple[Floats, Floats]:
     return warm_idle, warm_gil
 
 
-def find_setups(trace: Trace) -> tuple[Floats, Floats]:
+def find_setups(trace: Trace, pool: Pool) -> tuple[Floats, Floats]:
     """Long pauses of a worker's loop before a task: per task, and per step for imports.
 
     Steps share imports, so a step's figure is all that a worker had spent by its first task of it.
@@ -106,11 +107,15 @@ def find_setups(trace: Trace) -> tuple[Floats, Floats]:
     tasks = trace.tasks
     steps = _done_steps(trace)
     free = np.fmax(tasks.assigned, previous_stop(trace))
-    # A pause counts where the loop's CPU time bears it out. A worker's first task has none.
+    # A pause counts where the loop's CPU time bears it out. A worker's first task has none,
+    # but then all workers were starting at once, and each had its share of the cores.
     loop_cpu = tasks.worker_cpu.copy()
     ran = np.flatnonzero(steps >= 0)
     opening = ran[np.unique(tasks.worker[ran], return_index=True)[1]]
-    loop_cpu[opening[np.isnan(loop_cpu[opening])]] = np.inf
+    opening = opening[np.isnan(loop_cpu[opening])]
+    loop_cpu[opening] = (tasks.start - free)[opening] * min(
+        1, (pool.cores or np.inf) / pool.workers
+    )
     setup = np.nan_to_num(np.minimum(tasks.start - free, loop_cpu))
     long = np.flatnonzero((setup > 1.5 * NOTABLE_S) & (steps >= 0))
     for worker, rows in groups_of(tasks.worker[long]):
