@@ -40,7 +40,7 @@ def made_trace(duration, edges=(), step=0, names=None, **columns) -> Trace:
         "scheduler_cpu": 0.0003,
         "worker_cpu": 0.0003,
     } | columns
-    wall_s = float(reported.max(initial=0)) + 0.002
+    wall_s = float(values["reported"].max(initial=0)) + 0.002
     ends = np.array([0, wall_s])
     return Trace(
         wall_s=wall_s,

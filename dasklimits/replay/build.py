@@ -57,7 +57,7 @@ def build_job(traces: Sequence[Trace]) -> Job:
         memory_limit=min(limits, default=0),
         recorded_wall_s=trace.wall_s,
         spilled_at=spilling.began_at_bytes,
-        uncovered=tuple(uncovered(trace, pool)),
+        uncovered=tuple(uncovered(trace)),
     )
 
 

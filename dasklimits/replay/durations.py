@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dasklimits.replay.engine.worker import SHARED_PROCESS
 from dasklimits.trace.model import Floats, Ints, Outcome, Trace
 
 BRIEF_S = 0.0003  # so little CPU time is Dask's own wrapping of the task, which holds the GIL
@@ -44,11 +45,15 @@ def own_costs(trace: Trace, quota: float | None) -> Costs:
     # For each second that a task holds the GIL, it waits up to one for each task beside it.
     waiting = _step_ratio(trace, gil_share * runnable * (together - 1), idle)
     idle *= np.where(waiting > 0.8, 0.0, 1 - waiting)
+    # Samples miss the moments when the GIL changes hands. Threads that queue for it, and use one
+    # core between them, hold it throughout.
+    one_core = _step_ratio(trace, runnable * together, duration) < 1.15
+    gil_share[(waiting > 0.6) & (gil_share > 0.5) & (together > 1.5) & one_core] = 1.0
 
     # Pure Python also stands still while the worker's loop has the GIL.
     yielded = np.minimum(idle, np.minimum(np.nan_to_num(tasks.worker_cpu), 0.1 * cpu))
     yielded *= gil_share == 1
-    idle, cpu = idle - yielded, cpu + yielded
+    idle, cpu = idle - yielded, (cpu + yielded) / (1 + SHARED_PROCESS * (1 - 1 / together))
 
     # A task that hands its work to native threads seems idle while they run.
     native = np.maximum(np.nan_to_num(tasks.native_cpu), 0)

@@ -14,7 +14,7 @@ from dasklimits.replay.job import Job, Pool
 from dasklimits.trace.model import Flags, Ints
 
 # Dask's `default-task-durations` marks these as too quick to steal.
-_NEVER_STOLEN = {"rechunk-split", "split-shuffle", "split-taskshuffle", "split-stage"}
+NEVER_STOLEN = {"rechunk-split", "split-shuffle", "split-taskshuffle", "split-stage"}
 _TYPES = {int: np.int64, float: np.float64, bool: np.bool_}
 _RECORDS = {
     "world": engine.World,
@@ -213,7 +213,7 @@ def _steps(job: Job, warm: Flags) -> NDArray[Any]:
         len(steps.name),
         average_s=steps.known_s,
         estimate_s=np.where(steps.known_s < 0, job.settings.unknown_task_s, steps.known_s),
-        stealable=np.array([name not in _NEVER_STOLEN for name in steps.name]),
+        stealable=np.array([name not in NEVER_STOLEN for name in steps.name]),
         barrier=steps.barrier,
         warm=np.where(warm, np.cumsum(warm) - 1, NONE),
         warm_idle_s=steps.warm_idle_s,

@@ -46,7 +46,8 @@ def take_page_faults(trace: Trace, costs: Costs) -> float:
     """Take out what tasks paid for growing the pool's memory, if that shows. Seconds per byte."""
     tasks = trace.tasks
     large = np.flatnonzero((tasks.nbytes >= 1e6) & (tasks.outcome == Outcome.DONE))
-    if len(large) < 8:
+    # When a client lets go of its own results is known too roughly to follow their memory.
+    if len(large) < 8 or tasks.wanted[large].mean() > 0.1:
         return 0.0
     nbytes, step = tasks.nbytes[large].astype(float), tasks.step[large]
     order = np.argsort(np.concatenate([tasks.reported[large], tasks.released[large]]))
@@ -60,7 +61,10 @@ def take_page_faults(trace: Trace, costs: Costs) -> float:
     certain = max(0.4, 3 / len(x) ** 0.5) * np.sqrt((x @ x) * (y @ y))
     if np.count_nonzero(growth) < 10 or x @ x < 2 or x @ y <= certain:
         return 0.0
-    byte_s = min(float(x @ y / (x @ x)), SLOWEST_FAULT_S)
+    grew = growth > nbytes / 2
+    if grew.all() or not grew.any():
+        return 0.0
+    byte_s = float(np.clip(np.median(y[grew]) - np.median(y[~grew]), 0, SLOWEST_FAULT_S))
     kept = np.clip(1 - byte_s * growth / np.maximum(on_cpu, 1e-12), 0, 1)
     costs.cpu_s[large] *= kept
     costs.gil_s[large] *= kept

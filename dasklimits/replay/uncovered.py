@@ -4,13 +4,12 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from dasklimits.replay.job import Pool
 from dasklimits.replay.overheads import LARGE_BYTES
 from dasklimits.trace.model import Outcome, Trace
 from dasklimits.units import counted, seconds
 
 
-def uncovered(trace: Trace, pool: Pool) -> Iterator[str]:
+def uncovered(trace: Trace) -> Iterator[str]:
     tasks, workers = trace.tasks, trace.workers
     done = tasks.outcome == Outcome.DONE
     if any(worker.joined > 0 or worker.left is not None for worker in workers):
@@ -27,14 +26,6 @@ def uncovered(trace: Trace, pool: Pool) -> Iterator[str]:
         yield (
             f"Other clients ran {seconds(trace.other_work_s)} of tasks meanwhile; "
             "the replay has the pool to itself."
-        )
-    waited_s = np.nansum(tasks.core_wait)
-    used_s = np.nansum([tasks.cpu, tasks.native_cpu, tasks.worker_cpu, tasks.scheduler_cpu])
-    room = pool.cores and used_s < 0.5 * pool.cores * trace.wall_s
-    if room and waited_s > 0.2 * np.nansum(tasks.duration) and not workers[0].quota:
-        yield (
-            f"Tasks waited {seconds(waited_s)} for cores that the pool was not using, so other "
-            "programs had them; the replay has the machine to itself."
         )
     large_inputs = (tasks.nbytes[tasks.inputs] > 10 * LARGE_BYTES).any()
     if large_inputs and not (trace.transfers.nbytes >= LARGE_BYTES).any():

@@ -26,6 +26,7 @@ from dasklimits.replay.engine.state import FETCHING, FINISHED, NONE, READY, RUNN
 WORKER_BITS = 16
 WORKER_MASK = (1 << WORKER_BITS) - 1
 
+SHARED_PROCESS = 0.09  # more CPU time, at most, for threads that share caches and an allocator
 REFILL_S = 0.0015  # only so much of a task runs on cold caches
 
 
@@ -170,6 +171,9 @@ def warm_up(s: State, t: int) -> None:
 
 def take_gil(s: State, t: int) -> None:
     task = s.tasks[t]
+    factor = 1 + SHARED_PROCESS * (1 - 1 / s.workers[task.worker].running)
+    task.gil_s *= factor
+    task.cpu_s *= factor
     if task.gil_s == 0:
         take_cpu(s, t)
         return

@@ -1,0 +1,122 @@
+"""The replay against a live pool: the rules that it copies, and jobs recorded there."""
+
+import dataclasses
+import time
+
+import dask
+import numpy as np
+import pytest
+from distributed import Lock, as_completed, wait, worker_client
+from distributed.stealing import LATENCY, WorkStealing, fast_tasks
+
+from dasklimits import record
+from dasklimits.replay import Pool, build_job, layout, overheads, simulate
+from dasklimits.replay.engine import stealing
+
+
+def recorded(client, job):
+    with record(client=client) as recording:
+        job()
+    return build_job([recording.trace]), recording.trace
+
+
+def sleeper(name):
+    def sleep(seconds, *inputs):
+        time.sleep(seconds)
+
+    sleep.__name__ = name
+    return sleep
+
+
+def test_the_constants_are_dasks_own(client):
+    def to_workers(dask_scheduler):
+        return {stream.interval for stream in dask_scheduler.stream_comms.values()}
+
+    from_workers = client.run(lambda dask_worker: dask_worker.batched_stream.interval)
+    assert client.run_on_scheduler(to_workers) == {overheads.TO_WORKER_S}
+    assert set(from_workers.values()) == {overheads.TO_SCHEDULER_S}
+    assert (LATENCY, len(WorkStealing.cost_multipliers)) == (stealing.LATENCY_S, stealing.LEVELS)
+    assert fast_tasks <= layout.NEVER_STOLEN
+
+
+@pytest.mark.parametrize("count", [6, 24])
+def test_a_fan_out_is_placed_as_the_real_scheduler_places_it(client, count):
+    """Up to twice the pool's threads it stays with its input; more than that are root tasks."""
+
+    def steal(dask_scheduler, on):
+        callback = dask_scheduler.periodic_callbacks["stealing"]
+        callback.start() if on else callback.stop()
+
+    root = dask.delayed(sleeper("root"), pure=False)(0)
+    parts = [
+        dask.delayed(sleeper(f"fan{'x' * count}"), pure=False)(0.002, root) for _ in range(count)
+    ]
+    client.run_on_scheduler(steal, on=False)
+    try:
+        job, trace = recorded(client, lambda: wait(client.persist(parts)))
+    finally:
+        client.run_on_scheduler(steal, on=True)
+    job = dataclasses.replace(job, settings=dataclasses.replace(job.settings, stealing=False))
+    used = len(set(simulate(job, Pool(4)).worker))
+    assert used == len(set(trace.tasks.worker)) == (1 if count == 6 else 4)
+
+
+def test_a_loop_of_computes_stays_in_order_on_any_pool(client):
+    def job():
+        for _ in range(3):
+            client.gather(client.map(sleeper("turn"), [0.01] * 4, pure=False))
+
+    job, _ = recorded(client, job)
+    run, submission = simulate(job, Pool(32)), job.nodes.submission
+    for turn in (1, 2):
+        assert run.start[submission == turn].min() > run.stop[submission == turn - 1].max()
+
+
+def test_submissions_that_waited_for_nothing_wait_for_nothing(client):
+    def job():
+        futures = []
+        for _ in range(6):
+            futures.append(client.submit(sleeper("paced"), 0.001, pure=False))
+            time.sleep(0.03)
+        wait(futures)
+
+    client_rows = recorded(client, job)[0].client
+    assert client_rows.awaited.tolist() == [0] * 6 + [6]
+    assert (client_rows.busy_s[1:] > 0.025).all()
+
+
+def test_an_as_completed_loop_keeps_its_window(client):
+    def job():
+        running = as_completed(client.map(sleeper("trial"), [0.05] * 2, pure=False))
+        for count, _ in enumerate(running):
+            if count < 8:
+                running.add(client.submit(sleeper("trial"), 0.05, pure=False))
+
+    assert simulate(recorded(client, job)[0], Pool(32)).wall_s > 5 * 0.05
+
+
+def test_a_parents_wait_for_its_children_is_not_work(client):
+    child = sleeper("child")
+
+    def parent():
+        with worker_client() as inner:
+            for _ in range(2):
+                inner.gather(inner.map(child, [0.1] * 3, pure=False))
+
+    job, trace = recorded(client, lambda: client.submit(parent, pure=False).result())
+    own = job.nodes.step == job.steps.name.index("parent")
+    assert own.sum() == 3
+    assert job.nodes.work_s[own].sum() < trace.tasks.duration.max() - 0.19
+    run = simulate(job, Pool(8))
+    assert run.start[own].max() > run.stop[~own].max()
+    assert np.ptp(run.start[~own]) > 0.1
+
+
+def test_tasks_under_a_dask_lock_take_turns_on_any_pool(client):
+    def guarded(_):
+        with Lock("replayed"):
+            time.sleep(0.04)
+
+    job, _ = recorded(client, lambda: wait(client.map(guarded, range(8), pure=False)))
+    assert job.leases == (1,)
+    assert simulate(job, Pool(16)).wall_s > 8 * 0.039

@@ -1,0 +1,159 @@
+"""Dask's rules and the model's patterns, each on a trace built to show it."""
+
+import dataclasses
+import math
+
+import numpy as np
+import pytest
+from pytest import approx
+
+from benchmarks.synthetic import made_trace, map_reduce
+from dasklimits.errors import LimitsError
+from dasklimits.replay import MAX_WORKERS, Pool, build_job, for_users, predict, simulate
+from dasklimits.trace.model import Restriction, Settings, Worker
+
+
+def replay(trace, *pool, **settings):
+    trace = dataclasses.replace(trace, settings=Settings(**settings))
+    return simulate(build_job([trace]), Pool(*pool))
+
+
+def fan(count=64):
+    return made_trace([0.05] * (count + 1), [(0, i + 1) for i in range(count)], [0] + [1] * count)
+
+
+def in_waves(durations, workers):
+    """Independent tasks, as that many workers would have run them side by side."""
+    durations = np.array(durations, float)
+    worker = np.arange(len(durations)) % workers
+    stop = np.empty(len(durations))
+    for w in range(workers):
+        stop[worker == w] = np.cumsum(durations[worker == w] + 0.0005)
+    start = stop - durations
+    trace = made_trace(durations, worker=worker, start=start, assigned=start, reported=stop)
+    return dataclasses.replace(trace, workers=tuple(Worker(str(w), 1) for w in range(workers)))
+
+
+def test_a_group_spreads_only_while_it_counts_as_root_tasks():
+    assert len(set(replay(fan(), 4, 4, stealing=False).worker)) == 4
+    assert len(set(replay(fan(), 8, 4, stealing=False).worker)) == 1
+
+
+def test_stealing_relieves_a_worker_at_its_next_interval():
+    slow, quick = (replay(fan(), 32, 1, steal_interval_s=s) for s in (4.0, 0.2))
+    assert slow.start[slow.worker != slow.worker[0]].min() == approx(2.0, abs=0.05)
+    assert quick.wall_s < 0.5
+
+
+def test_with_queuing_off_neighbours_share_a_worker():
+    run = replay(made_trace([0.05] * 40), 4, saturation=math.inf, stealing=False)
+    assert np.count_nonzero(np.diff(run.worker)) == 3
+
+
+def test_a_task_goes_to_its_larger_input():
+    trace = made_trace([0.1, 0.1, 0.1], [(0, 2), (1, 2)], [0, 0, 1], nbytes=[10, 10**8, 10])
+    run = replay(trace, 2)
+    assert run.worker[0] != run.worker[1] == run.worker[2]
+    assert run.moved_bytes == 10
+
+
+def test_a_dependency_costs_a_round_of_messages():
+    chain = made_trace([1e-5] * 200, [(i, i + 1) for i in range(199)])
+    assert replay(chain, 4).wall_s / 200 == approx(0.0055, rel=0.1)
+
+
+def test_priority_decides_what_runs_first():
+    trace = made_trace([0.05] * 12, user_priority=[0.0] * 11 + [5.0])
+    assert replay(trace, 1).start.argmin() == 11
+
+
+def test_shuffle_outputs_are_sharded_anew_by_range():
+    run = replay(made_trace([0.02] * 24, shard=np.arange(24) / 24), 3)
+    assert run.worker.tolist() == [0] * 8 + [1] * 8 + [2] * 8
+
+
+@pytest.mark.parametrize(("held", "on_threads"), [(10.0, 4.0), (0.0, 1.0)])
+def test_only_code_that_holds_the_gil_gains_nothing_from_threads(held, on_threads):
+    trace = made_trace([0.1] * 40, cpu=0.1, gil_samples=10.0, gil_held=held)
+    assert replay(trace, 1, 4).wall_s == approx(on_threads, rel=0.12)
+    assert replay(trace, 4, 1).wall_s == approx(1.0, rel=0.05)
+    assert replay(trace, 4, 1, 2).wall_s == approx(2.0, rel=0.1)
+
+
+def test_waiting_for_a_core_is_not_work():
+    trace = made_trace([0.3] * 10, cpu=0.1, core_wait=0.2)
+    assert build_job([trace]).nodes.work_s.sum() == approx(1.0)
+
+
+def test_a_quota_slows_each_worker_and_more_workers_make_up_for_it():
+    trace = made_trace([0.4] * 16, cpu=0.1)
+    trace = dataclasses.replace(trace, workers=(Worker("a", 1, quota=0.25),))
+    assert replay(trace, 1, 4).wall_s == approx(6.4, rel=0.1)
+    assert replay(trace, 4, 1).wall_s == approx(1.6, rel=0.1)
+
+
+def test_a_resource_limits_each_worker():
+    trace = dataclasses.replace(
+        made_trace([0.1] * 16, restriction=0),
+        workers=(Worker("a", 4, resources={"GPU": 1}),),
+        restrictions=(Restriction(resources={"GPU": 1}),),
+    )
+    assert replay(trace, 2, 4).wall_s == approx(0.8, rel=0.05)
+
+
+def test_every_new_worker_pays_the_warm_up():
+    job = build_job([in_waves([0.55, 0.55] + [0.05] * 30, 2)])
+    assert job.steps.warm_idle_s == approx([0.5], abs=0.01)
+    assert simulate(job, Pool(8)).wall_s == approx(0.5 + 4 * 0.05, rel=0.1)
+
+
+def test_one_slow_first_task_is_no_warm_up():
+    for workers in (1, 2):
+        assert build_job([in_waves([0.55] + [0.05] * 31, workers)]).steps.warm_idle_s == [0]
+
+
+def test_tasks_that_took_turns_gain_nothing_from_workers():
+    job = build_job([in_waves([0.05] + [0.1] * 29, 2)])
+    assert simulate(job, Pool(8)).wall_s == approx(30 * 0.05, rel=0.05)
+
+
+def test_two_pool_sizes_teach_how_a_step_slows():
+    traces = [in_waves([0.1 * (1 + 0.2 * (n - 1))] * 48, n) for n in (2, 4)]
+    assert predict(traces, Pool(8)).wall_s == approx(6 * 0.24, rel=0.08)
+    assert predict(traces[:1], Pool(8)).wall_s == approx(6 * 0.12, rel=0.05)
+
+
+def test_traces_of_different_jobs_are_refused():
+    with pytest.raises(LimitsError, match="share no step"):
+        build_job([made_trace([1], names=["a"]), made_trace([1], names=["b"])])
+
+
+def test_a_small_pool_would_spill_where_a_large_one_would_not():
+    trace = made_trace([0.01] * 32, nbytes=10**8)
+    trace = dataclasses.replace(trace, workers=(Worker("a", 1, memory_limit=2 * 10**9),))
+    small, large = (predict([trace], Pool(n)) for n in (2, 8))
+    assert (small.spills, large.spills) == (True, False)
+    assert large.peak_bytes == approx(4e8, rel=0.3)
+
+
+def test_a_stall_that_dask_logs_as_disk_time_is_no_spill():
+    trace = made_trace([0.01] * 32, disk_write=[0.0] * 31 + [0.02])
+    trace = dataclasses.replace(trace, workers=(Worker("a", 1, memory_limit=10**9),))
+    assert not replay(trace, 1).spills
+
+
+def test_users_share_the_pool():
+    job = build_job([made_trace([0.1] * 16)])
+    assert simulate(for_users(job, 3), Pool(4)).wall_s == approx(1.2, rel=0.05)
+
+
+def test_an_empty_job_takes_its_client_time():
+    assert predict([made_trace([])], Pool(4)).wall_s == approx(0.002)
+
+
+def test_too_large_a_replay_is_refused():
+    job = build_job([map_reduce(1000)])
+    with pytest.raises(LimitsError, match="smaller pool"):
+        simulate(job, Pool(MAX_WORKERS + 1))
+    with pytest.raises(LimitsError, match="fewer users"):
+        for_users(job, 10**6)
