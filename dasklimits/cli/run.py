@@ -46,6 +46,7 @@ def run(
     check_outputs(trace, html, inputs=[script])
 
     from dasklimits.pools.connect import chosen_address, open_pool
+    from dasklimits.recorder.link import address_of
     from dasklimits.recorder.script import INTERRUPTED, importable_beside, record_script
     from dasklimits.views.terminal import say
 
@@ -57,7 +58,7 @@ def run(
         address = None
         if chosen_address(*pool) or embedded:
             stack.enter_context(importable_beside(script))
-            address = stack.enter_context(open_pool(*pool)).scheduler.address
+            address = address_of(stack.enter_context(open_pool(*pool)))
         script_args = args[1:] if args[:1] == ("--",) else args
         done = record_script(script, script_args, trace, address, embedded=embedded)
 

@@ -93,7 +93,7 @@ def build(
         steps=tuple(model.Step(*steps[number]) for number in used),
         workers=_workers(workers, first_graph, header["active"], clock),
         restrictions=tuple(
-            _restriction(*entry, workers) for entry in _list(chunks, "restrictions")
+            _restriction(workers, *entry) for entry in _list(chunks, "restrictions")
         ),
         locks=tuple(model.Lock(max(1, leases)) for leases in _list(chunks, "locks")),
         settings=_settings(header["settings"], workers, start),
@@ -149,7 +149,7 @@ def _task_columns(chunks: Chunks) -> Columns:
     for name in ("wanted", "few_inputs", "data_producer"):
         tasks[name] = (tasks["flags"] & getattr(layout, name.upper())) > 0
     nothing = np.where(np.isnan(tasks["cpu"]), np.nan, 0.0)
-    defaults = {
+    defaults: dict[str, dict[str, Any]] = {
         "releases": {"time": np.inf},
         "shuffles": {"shard": np.nan, "shuffled": nothing},
         "leases": {"lock": -1, "lock_wait": nothing, "lock_held": nothing},
@@ -239,7 +239,7 @@ def _workers(
     )
 
 
-def _restriction(places: Any, loose: bool, resources: Any, workers: Any) -> model.Restriction:
+def _restriction(workers: Any, places: Any, loose: bool, resources: Any) -> model.Restriction:
     allowed = tuple(
         number
         for number, worker in enumerate(workers)

@@ -1,4 +1,4 @@
-"""The recent jobs of one scheduler, for the live page. Every method runs on the scheduler's loop."""
+"""The recent jobs of one scheduler, for the live page. Every method runs on its loop."""
 
 import uuid
 from dataclasses import dataclass, field

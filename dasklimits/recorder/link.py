@@ -23,6 +23,10 @@ _PATIENCE_S = 60.0  # for a scheduler that is connected and silent
 _CLOCK_READINGS = 3
 
 
+def address_of(client: Client) -> str:
+    return str(getattr(client.scheduler, "address", ""))
+
+
 class Link:
     def __init__(self, client: Client) -> None:
         if client.status != "running" or client.scheduler is None:
@@ -31,7 +35,7 @@ class Link:
                 "Give record() a connected Client."
             )
         self.token = uuid.uuid4().hex[:12]
-        self.address = client.scheduler.address
+        self.address = address_of(client)
         self.offset = 0.0  # from this process's clock to the scheduler's
         self.chunks: list[dict[str, Any]] = []
         self.header: dict[str, Any] = {}

@@ -30,7 +30,7 @@ def record(path: PathLike | None = None, client: Client | None = None) -> "Recor
 
 
 class Recording:
-    """Inside the block, ``facts`` takes counts to store in the trace. After it, see ``analysis``."""
+    """Inside the block, ``facts`` takes counts for the trace. After it, see ``analysis``."""
 
     def __init__(self, path: PathLike | None, client: Client | None) -> None:
         self.path = None if path is None else Path(path).expanduser().absolute()

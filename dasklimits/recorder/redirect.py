@@ -10,6 +10,7 @@ from distributed.core import Status
 from distributed.utils import NoOpAwaitable
 
 from dasklimits.errors import LimitsError
+from dasklimits.recorder.link import address_of
 from dasklimits.recorder.remote.patches import Patches
 
 _KEPT = "loop timeout set_as_default asynchronous name heartbeat_interval serializers deserializers"
@@ -23,7 +24,7 @@ class BorrowedCluster:
     def __init__(self, pool: Client, asynchronous: bool) -> None:
         self._pool = pool
         self.asynchronous = asynchronous
-        self.scheduler_address = pool.scheduler.address
+        self.scheduler_address = address_of(pool)
         self.dashboard_link = pool.dashboard_link
 
     @property
@@ -81,7 +82,7 @@ def redirect(patches: Patches, pool: Client, embedded: bool) -> None:
                 asynchronous = kept.get("asynchronous", False)
                 cluster = LocalCluster(asynchronous=asynchronous, **given.get("kwargs", {}))
             borrowed = isinstance(cluster, BorrowedCluster)
-            where = cluster if borrowed else pool.scheduler.address
+            where = cluster if borrowed else address_of(pool)
             init(client, where, security=pool.security, **kept)
 
         return connect

@@ -3,7 +3,6 @@
 import asyncio
 import builtins
 import contextlib
-import functools
 import inspect
 import sys
 import threading
@@ -23,7 +22,7 @@ from distributed.worker import thread_state
 
 from dasklimits.errors import LimitsError
 from dasklimits.recorder.build import Window, build_empty
-from dasklimits.recorder.link import Link
+from dasklimits.recorder.link import Link, address_of
 from dasklimits.recorder.recording import conclude, ended_by
 from dasklimits.recorder.redirect import keep_script_from_workers, redirect
 from dasklimits.recorder.remote.patches import Patches
@@ -182,7 +181,7 @@ class _Session:
         return conclude(link, self._watch.graphs, window, [*problems, *self._problems], {})
 
     def _link_of(self, client: Client) -> Link | None:
-        link = self._links.get(client.scheduler.address) if client.scheduler else None
+        link = self._links.get(address_of(client))
         if link and self._recorded is None:
             self._recorded = link
             with self._watch.paused():
@@ -193,12 +192,11 @@ class _Session:
         return link
 
     def _attaching(self, start: Callable[..., Any]) -> Callable[..., Any]:
-        @functools.wraps(start)
         async def attached(client: Client, *args: Any, **kwargs: Any) -> Any:
             started = await start(client, *args, **kwargs)
             if not client.id.startswith("Client-worker-"):
                 self._stack.callback(_close_if_left_open, weakref.ref(client))
-                address = client.scheduler.address
+                address = address_of(client)
                 link = self._links.get(address)
                 if link is None or link.ended:  # a new scheduler may have an old one's address
                     link = self._links[address] = Link(client)
@@ -210,7 +208,6 @@ class _Session:
     def _opening_a_pool(self, get_scheduler: Callable[..., Any]) -> Callable[..., Any]:
         """A compute that names no scheduler and has no client runs on an embedded pool."""
 
-        @functools.wraps(get_scheduler)
         def chosen(get: Any = None, scheduler: Any = None, *args: Any, **kwargs: Any) -> Any:
             if scheduler is None and getattr(thread_state, "key", None) is None:
                 with self._opening:
@@ -228,12 +225,10 @@ class _Session:
             self._stack.enter_context(open_pool())
 
     def _pausing(self, method: Callable[..., Any]) -> Callable[..., Any]:
-        @functools.wraps(method)
         def paused(*args: Any, **kwargs: Any) -> Any:
             with self._watch.paused():
                 return method(*args, **kwargs)
 
-        @functools.wraps(method)
         async def paused_coroutine(*args: Any, **kwargs: Any) -> Any:
             with self._watch.paused():
                 return await method(*args, **kwargs)

@@ -1,11 +1,10 @@
 """The client's side of a recording: when it sends graphs, and when it waits for Dask."""
 
-import functools
 import math
 import threading
 import time
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from typing import Any
 
 from distributed import Client, Event, Future, as_completed
@@ -17,6 +16,7 @@ from dasklimits.recorder.build import Window
 from dasklimits.recorder.link import Link
 from dasklimits.recorder.remote.layout import MARK
 from dasklimits.recorder.remote.patches import Patches
+from dasklimits.recorder.remote.sampler import cpu_clock
 
 # The coroutines that Client.sync runs when it waits for tasks. Others, like scatter, are work.
 _WAITS = frozenset({"_gather", "_result", "_wait", "_exception", "_traceback", "_get"})
@@ -34,9 +34,10 @@ class Watch:
         self.graphs = 0
         self._lock = threading.RLock()
         self._task = getattr(thread_state, "key", None)
-        self._thread = threading.get_ident()  # the one whose waits explain the submissions
-        self._cpu = threading.local()
-        self._cpu.before = time.thread_time()
+        self._home = threading.get_ident()
+        self._thread = self._home  # the one that submits, whose waits explain when it does
+        self._home_cpu = cpu_clock()
+        self._cpu_before = {self._home: time.thread_time()}  # by thread
         self._clients: set[str] = set()
         self._blind = False
         self._start = time.perf_counter()
@@ -74,7 +75,7 @@ class Watch:
     @contextmanager
     def paused(self) -> Iterator[None]:
         """Time that is not the job's. It is cut from the start and the end of the recording."""
-        if threading.get_ident() != self._thread:
+        if threading.get_ident() != self._home:
             yield
             return
         self._pauses += 1
@@ -117,11 +118,15 @@ class Watch:
     def _stretch(self, now: float) -> tuple[float, float]:
         """When the client last woke, and its own time, since the graph before."""
         elapsed = max(0.0, now - self._since - self._paused)
-        cpu = time.thread_time()
-        used, self._cpu.before = cpu - getattr(self._cpu, "before", cpu), cpu
+        thread, cpu = threading.get_ident(), time.thread_time()
+        used = max(0.0, cpu - self._cpu_before.get(thread, cpu))
+        self._cpu_before[thread] = cpu
+        if thread != self._home:  # whose turn comes at the end, for the last stretch alone
+            with suppress(OSError):
+                self._cpu_before[self._home] = max(self._cpu_before[self._home], self._home_cpu())
         if not self.graphs:
             return -math.inf, elapsed
-        if self._blind or self._others_waited or threading.get_ident() != self._thread:
+        if self._blind or self._others_waited or thread != self._thread:
             self._woke = now
             return now, min(used, elapsed)
         return self._woke, max(0.0, elapsed - self._waited)
@@ -164,7 +169,6 @@ def _install() -> None:
 
 
 def _marking(send: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(send)
     def marked(client: Client, msg: dict[str, Any]) -> Any:
         if msg.get("op") == "update-graph":
             marks = "".join([watch.mark(client, msg) for watch in _watches])
@@ -176,7 +180,6 @@ def _marking(send: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _waiting(wait: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(wait)
     def timed(*args: Any, **kwargs: Any) -> Any:
         began = time.perf_counter()
         try:
@@ -192,7 +195,6 @@ def _waiting(wait: Callable[..., Any]) -> Callable[..., Any]:
 def _waiting_for_tasks(sync: Callable[..., Any]) -> Callable[..., Any]:
     timed = _waiting(sync)
 
-    @functools.wraps(sync)
     def chosen(client: Client, func: Any, *args: Any, **kwargs: Any) -> Any:
         waits = getattr(func, "__name__", "") in _WAITS
         return (timed if waits else sync)(client, func, *args, **kwargs)
@@ -201,7 +203,6 @@ def _waiting_for_tasks(sync: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _polling(look: Callable[[Any], Any]) -> Callable[[Any], Any]:
-    @functools.wraps(look)
     def noted(self: Any) -> Any:
         answer = look(self)
         for watch in _watches:
@@ -212,7 +213,6 @@ def _polling(look: Callable[[Any], Any]) -> Callable[[Any], Any]:
 
 
 def _calling_back(register: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(register)
     def noted(self: Any, *args: Any, **kwargs: Any) -> Any:
         for watch in _watches:
             watch.lose_sight(self._client)

@@ -8,10 +8,11 @@ import subprocess
 import sys
 import time
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from distributed import Client, Event, Reschedule, wait
+from distributed import Client, Event, Lock, Reschedule, wait
 
 import dasklimits.trace.file
 from dasklimits import LimitsError, record
@@ -194,6 +195,28 @@ def test_recordings_nest_repeat_and_may_be_empty(client, recorded):
     assert empty.complete and (len(empty.tasks), len(empty.submissions)) == (0, 1)
 
 
+def test_two_versions_of_the_recorder_share_a_pool_and_leave_in_any_order(own_pool, monkeypatch):
+    client = own_pool(1)
+
+    def locked():
+        with Lock("shared"):
+            time.sleep(0.05)
+
+    first = record().__enter__()
+    with monkeypatch.context() as other:
+        other.setattr(ship, "NAME", "dasklimits_other")
+        other.setattr(ship, "PROBE", ship.shipped("probe.Probe()"))
+        second = record().__enter__()
+    client.submit(locked, pure=False).result()
+    first.__exit__(None, None, None)
+    second.__exit__(None, None, None)
+    with record() as third:
+        client.submit(locked, pure=False).result()
+    for tasks in (first.trace.tasks, second.trace.tasks, third.trace.tasks):
+        assert len(tasks) == 1 and tasks.cpu[0] >= 0
+        assert 0.05 <= tasks.lock_held[0] <= tasks.duration[0]
+
+
 def test_unfinished_and_borrowed_tasks_are_named(client, recorded):
     gate, held = Event(), []
     trace = recorded(client, lambda: held.append(client.submit(Event.wait, gate)))
@@ -215,7 +238,8 @@ def test_a_workers_clock_is_30_s_off(own_pool, recorded, monkeypatch, probed):
     client = own_pool(1)
     monkeypatch.setattr(distributed.worker, "time", lambda: time.time() + 30)
     if probed:
-        monkeypatch.setattr(remote("probe"), "perf_counter", lambda: time.perf_counter() + 30)
+        ahead = {**vars(time), "perf_counter": lambda: time.perf_counter() + 30}
+        monkeypatch.setattr(remote("sampler"), "time", SimpleNamespace(**ahead))
     else:
         monkeypatch.setattr(remote("probe").Probe, "begin", lambda *_: 1 / 0)
     trace = recorded(client, lambda: wait(client.map(time.sleep, [0.05] * 4, pure=False)))

@@ -5,6 +5,7 @@ import operator
 import threading
 import time
 import uuid
+from concurrent.futures import ThreadPoolExecutor
 
 import dask
 import dask.array as da
@@ -202,6 +203,21 @@ def test_a_client_that_never_waits_is_busy(client, recorded):
 
     graphs = recorded(client, job).submissions
     assert graphs.woke[1] == 0 and graphs.busy[1] >= 0.1
+
+
+def test_a_job_that_submits_from_another_thread_counts_cpu_once(client, recorded):
+    def job():
+        until = time.thread_time() + 0.1
+        while time.thread_time() < until:
+            pass
+        with ThreadPoolExecutor(1) as other:
+            other.submit(lambda: wait(client.submit(time.sleep, 0.2, pure=False))).result()
+        time.sleep(0.1)
+
+    graphs = recorded(client, job).submissions
+    assert graphs.busy[0] >= 0.1 > graphs.busy[1] and graphs.woke[1] == pytest.approx(
+        graphs.sent[1]
+    )
 
 
 def test_an_asynchronous_client(pool):

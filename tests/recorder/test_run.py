@@ -174,7 +174,7 @@ def test_on_start_comes_once_and_does_not_count(script, pool):
         path, [], Path("t"), pool.scheduler_address, on_start=lambda: calls.append(time.sleep(0.4))
     ).trace
     assert len(calls) == 1 and trace.wall_s < time.perf_counter() - began - 0.4
-    assert not hasattr(Client.__init__, "__wrapped__")
+    assert not hasattr(Client.__init__, "made_by")
 
 
 def test_ctrl_c_saves_the_partial_trace_and_leaves_no_process(script):

@@ -232,7 +232,8 @@ class Log:
                     ran += max(0.0, time.time() - state.last_seen)
                     row = _pack_task(
                         layout.LOST, flags, step, group, group_size, submission, worker, thread,
-                        -1, len(inputs), 0, assigned, now - ran, now, ran, *_NO_PRIORITY, 0, 0, 0, 0,
+                        -1, len(inputs), 0, assigned, now - ran, now, ran,
+                        *_NO_PRIORITY, 0, 0, 0, 0,
                     )  # fmt: skip
                     rows.append((_line(task.key), row, NOT_PROBED, inputs.tobytes()))
         tables = ("keys", "tasks", "probed", "inputs")

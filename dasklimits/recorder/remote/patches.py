@@ -1,5 +1,6 @@
 """Wrappers around Dask's own functions, which come off again."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -15,7 +16,12 @@ class Patches:
     def wrap(self, owner: Any, name: str, wrapper: Callable[[Any], Any]) -> None:
         """Replace an attribute, or an item of a dict, with ``wrapper(original)``."""
         original = owner[name] if isinstance(owner, dict) else getattr(owner, name)
+        makers = getattr(original, "made_by", ())
+        if wrapper in makers:  # it had to stay on last time
+            return
         wrapped = wrapper(original)
+        if not isinstance(wrapped, property):
+            functools.update_wrapper(wrapped, original).made_by = (*makers, wrapper)  # type: ignore[attr-defined]
         self._applied.append((owner, name, _own(owner).get(name, _INHERITED), wrapped))
         _assign(owner, name, wrapped)
 

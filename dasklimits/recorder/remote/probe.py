@@ -10,7 +10,7 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 from pathlib import Path
-from time import perf_counter, thread_time
+from time import perf_counter
 from typing import Any
 
 import distributed.worker
@@ -96,30 +96,25 @@ class Probe(WorkerPlugin):
             thread = self._threads.own = TaskThread()
         sampler = self._sampler
         assert sampler
-        thread.key = key
-        thread.native_cpu = thread.gil_samples = thread.gil_held = 0.0
         _current.thread = thread
+        thread.begin(key)
         sampler.running.add(thread)
         if sampler.parked:
             sampler.wake()
-        thread.waited = thread.core_wait()
-        thread.cpu_before = thread_time()
-        thread.start = perf_counter()
         return thread
 
     def end(self, thread: TaskThread) -> None:
-        cpu, waited = thread_time(), thread.core_wait()
         sampler = self._sampler
         assert sampler
         sampler.running.discard(thread)
-        sampler.finished_cpu += cpu - thread.counted
-        thread.counted = cpu
+        cpu, core_wait, unseen = thread.end()
+        sampler.finished_cpu += unseen
         _current.thread = None
         loop = self._loop_cpu()
         loop_cpu, self._loop_counted = max(loop - self._loop_counted, 0.0), loop
         measured = _pack(
-            cpu - thread.cpu_before,
-            waited - thread.waited,
+            cpu,
+            core_wait,
             thread.native_cpu if self._alone and sampler.works else math.nan,
             thread.gil_samples,
             thread.gil_held,

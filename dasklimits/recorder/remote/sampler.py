@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 PERIOD_S = 0.01
+_TRIVIAL_S = 0.0003
 _IDLE_TICKS = 20  # without a task, before the sampler sleeps until the next one
 
 if sys.platform == "linux":
@@ -37,7 +38,8 @@ class TaskThread:
         self.counted = time.thread_time()  # its CPU up to here is known to be a task's
         self.ident = threading.get_ident()
         self.key: Any = None
-        self.waited = self.cpu_before = 0.0
+        self._waited = self._read_at = self._cpu_before = 0.0
+        self._trivial = False
         self.start = self.native_cpu = self.gil_samples = self.gil_held = 0.0
         self.extras: dict[str, Any] = {}
         self._buffer = ctypes.create_string_buffer(96)
@@ -51,7 +53,25 @@ class TaskThread:
         if self._schedstat:
             self._schedstat.close()
 
-    def core_wait(self) -> float:
+    def begin(self, key: Any) -> None:
+        """Reading the run queue costs more than a trivial task, so a row of those shares a read."""
+        self.key = key
+        self.native_cpu = self.gil_samples = self.gil_held = 0.0
+        if not self._trivial or time.perf_counter() - self._read_at > PERIOD_S:
+            self._waited, self._read_at = self._core_wait(), time.perf_counter()
+        self._cpu_before = time.thread_time()
+        self.start = time.perf_counter()
+
+    def end(self) -> tuple[float, float, float]:
+        """The task's CPU, its wait for a core, and the thread's CPU that no sample has seen."""
+        elapsed, now = time.perf_counter() - self.start, time.thread_time()
+        cpu, unseen, self.counted = now - self._cpu_before, now - self.counted, now
+        self._trivial = elapsed < _TRIVIAL_S and self._schedstat is not None
+        if self._trivial:
+            return cpu, 0.0, unseen
+        return cpu, min(self._core_wait() - self._waited, max(elapsed - cpu, 0.0)), unseen
+
+    def _core_wait(self) -> float:
         if self._schedstat is None or _pread(self._descriptor, self._buffer, 95, 0) <= 0:
             return math.nan
         return int(self._buffer.value.split(None, 2)[1]) * 1e-9
@@ -95,11 +115,11 @@ class Sampler:
                 self.wake()
 
     def _sample_until_idle(self, jitter: random.Random) -> None:
-        idle = 0
+        idle, period = 0, PERIOD_S
         self.finished_cpu = 0.0
         loop, others = self._clocks()
         while idle < _IDLE_TICKS and not self._stopped:
-            nap = PERIOD_S * (0.5 + jitter.random())
+            nap = period * (0.5 + jitter.random())
             switches = resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw
             asleep = time.perf_counter()
             time.sleep(nap)
@@ -120,6 +140,8 @@ class Sampler:
                 if held and in_python > 0:
                     thread.gil_held += weight * cpu / in_python
             idle = 0 if used or finished else idle + 1
+            # Tasks that come and go between samples are too short to learn from.
+            period = PERIOD_S * (3 if finished and not used else 1)
 
     def _clocks(self) -> tuple[float, float]:
         """CPU of the loop thread, and of all threads but that one and the sampler."""
