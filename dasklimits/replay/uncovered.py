@@ -27,6 +27,8 @@ def uncovered(trace: Trace) -> Iterator[str]:
             f"Other clients ran {seconds(trace.other_work_s)} of tasks meanwhile; "
             "the replay has the pool to itself."
         )
+    if (tasks.nbytes[tasks.worker < 0] > 10 * LARGE_BYTES).any():
+        yield "Large data was broadcast; the replay does not lengthen that for more workers."
     large_inputs = (tasks.nbytes[tasks.inputs] > 10 * LARGE_BYTES).any()
     if large_inputs and not (trace.transfers.nbytes >= LARGE_BYTES).any():
         yield (

@@ -4,6 +4,7 @@ from dasklimits.replay.engine.clock import chore, link, open_batch
 from dasklimits.replay.engine.state import NEVER, NONE, SHUFFLE_COMMS, State, World
 
 LARGE_BYTES = 1e6  # only larger fetches move Dask's estimate of the bandwidth
+SHARD_COST = 0.5  # of a fetch: a shard is one message, and skips the task state machine
 
 
 def find_replica(s: State, t: int, w: int) -> int:
@@ -126,8 +127,8 @@ def send_shards(s: State, t: int) -> None:
     for index in range(messages):
         target = (task.worker + 1 + (t * messages + index) % others) % world.workers
         move(s, task.worker, target, task.shuffled * others / world.workers / messages)
-        chore(s, task.worker, world.fetch_cpu_s / 2)
-        chore(s, target, world.fetch_cpu_s)
+        chore(s, task.worker, SHARD_COST * world.fetch_cpu_s)
+        chore(s, target, SHARD_COST * world.fetch_cpu_s)
 
 
 def least_busy_holder(s: State, t: int) -> int:
