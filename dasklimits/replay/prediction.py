@@ -12,7 +12,9 @@ from dasklimits.replay.runner import expect, simulate
 from dasklimits.trace.model import Ints, Trace
 
 MAX_NODES = 20_000_000  # of all users together
-NOISE = 0.035  # of any run, beyond what the replays vary
+# A few replays do not reach as far as many runs, and any run meets some noise of its own.
+REACH = 1.4
+NOISE_BELOW, NOISE_ABOVE = 0.02, 0.035
 
 # One replay in each forecast meets a machine on a good day, and one on a bad day: the factors on
 # the tasks' CPU time, and on what Dask itself costs.
@@ -39,11 +41,12 @@ def forecast(job: Job, pool: Pool) -> Prediction:
     expect(job, runs)
     schedules = [simulate(_rerun(job, seed, runs), pool, seed) for seed in range(runs)]
     walls = [schedule.wall_s for schedule in schedules]
+    wall_s = float(np.median(walls))
     return Prediction(
         pool=pool,
-        wall_s=float(np.median(walls)),
-        low_s=min(walls) * (1 - NOISE),
-        high_s=max(walls) * (1 + NOISE),
+        wall_s=wall_s,
+        low_s=wall_s * (min(walls) / wall_s) ** REACH * (1 - NOISE_BELOW) if wall_s else 0.0,
+        high_s=wall_s * (1 + NOISE_ABOVE) + REACH * (max(walls) - wall_s),
         peak_bytes=max(schedule.peak_bytes for schedule in schedules),
         spills=any(schedule.spills for schedule in schedules),
     )
