@@ -328,10 +328,9 @@ def _shared_resource(case: _Case) -> _Advice:
 
 def _spill(case: _Case) -> _Advice:
     peak = case.study.outlook(case.pool).peak_bytes
-    limit = case.job.memory_limit * (case.job.settings.spill_fraction or 1)
     return _Advice(
         f"spilling the results of {case.name} to disk",
-        f"A worker holds up to {size(peak)} of results, and spills above {size(limit)}.",
+        f"A worker holds up to {size(peak)}, and spills above {size(case.job.spill_bytes)}.",
         "Raise memory_limit or add workers, persist less, or reduce the data sooner.",
         [case.removed("Give the workers enough memory", changes.without_spilling)],
     )

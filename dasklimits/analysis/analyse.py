@@ -25,17 +25,18 @@ def analyse(trace: Trace, deadline_s: float | None = None, price: float | None =
     recorded, ahead = account(study, job.pool), account(study, larger)
     limits, changes = advise(study, findings(recorded, ahead) if tally.tasks else [])
     sizing = size_pool(study, deadline_s)
+    distribution = verdict.distribution(study, sizing)
     own_error = OwnError(trace.wall_s, recorded.account.wall_s)
     return Analysis(
         tally=tally,
-        verdict=verdict.verdict(tally, sizing, limits, larger),
+        verdict=verdict.verdict(tally, sizing, distribution, limits, larger),
         warnings=verdict.warnings(trace, tally, own_error),
         limits=tuple(limits),
         changes=tuple(changes),
         accounts=(recorded.account, ahead.account),
         outlooks=_outlooks(study, [job.pool, *_chosen(sizing)]),
         sizing=sizing,
-        distribution=verdict.distribution(study, sizing),
+        distribution=distribution,
         own_error=own_error,
         uncovered=tuple(dict.fromkeys((*job.uncovered, *trace.notes))),
         assumptions=verdict.ASSUMPTIONS,

@@ -114,8 +114,7 @@ def _recompute(study: Study, run: _Run) -> _Removal | None:
 
 
 def _spill(study: Study, run: _Run) -> _Removal | None:
-    spilled = run.pool == study.job.pool and (study.trace.tasks.disk_write > 0).any()
-    if not (run.schedule.spills or spilled):
+    if not run.schedule.spills:
         return None
     return _Removal(changes.without_spilling(run.job), run.job.nodes.nbytes)
 
@@ -177,7 +176,9 @@ def _placement(study: Study, run: _Run) -> _Removal | None:
 def _warm_up(study: Study, run: _Run) -> _Removal | None:
     steps = run.job.steps
     warm = steps.warm_idle_s + steps.warm_gil_s + steps.warm_setup_s
-    if not _matters(warm.sum() + run.job.overheads.connect_s * run.pool.workers, study, run):
+    overheads = run.job.overheads
+    each_s = overheads.connect_s + overheads.fresh_byte_s * run.schedule.peak_bytes
+    if not _matters(warm.sum() + each_s * run.pool.workers, study, run):
         return None
     return _Removal(changes.warmed_up(run.job), warm[run.job.nodes.step])
 
@@ -190,10 +191,10 @@ def _client(study: Study, run: _Run) -> _Removal | None:
 _REMOVALS: dict[Cause, Callable[[Study, _Run], _Removal | None]] = {
     Cause.RECOMPUTE: _recompute,
     Cause.SPILL: _spill,
+    Cause.TRANSFER: _transfer,
     Cause.SHARED_RESOURCE: _shared_resource,
     Cause.CPU_CONTENTION: _cpu_contention,
     Cause.GIL: _gil,
-    Cause.TRANSFER: _transfer,
     Cause.RESTRICTIONS: _restrictions,
     Cause.PLACEMENT: _placement,
     Cause.WARM_UP: _warm_up,

@@ -22,11 +22,10 @@ _EVERYDAY = {
     Cause.SCHEDULER,
     Cause.FEW_PARTITIONS,
     Cause.PLACEMENT,
-    Cause.TRANSFER,
     Cause.CPU_CONTENTION,
 }
 # A larger pool brings these about by its size alone, so they never outrank the job's own limit.
-_OF_THE_POOL = {Cause.FEW_PARTITIONS, Cause.PLACEMENT, Cause.TRANSFER}
+_OF_THE_POOL = {Cause.FEW_PARTITIONS, Cause.PLACEMENT, Cause.TRANSFER, Cause.RESTRICTIONS}
 _WASTEFUL = 0.35  # a pool that loses this share in all has a limit, however evenly it is spread
 _SECOND_STEP = 0.25  # of the serial loss
 _LEAST_NEXT_THREADS = 4
@@ -75,11 +74,14 @@ def _losses(ledger: Ledger) -> dict[Cause, float]:
 
 
 def _material(ledger: Ledger, which: int) -> set[Cause]:
+    """A fresh pool's warm-up must not hide a limit that is the job's own."""
+    losses, account = _losses(ledger), ledger.account
+    own_s = _SHARES[which] * (account.useful_s + sum(losses.values()))
+    everyday_s = _EVERYDAY_SHARES[which] * account.wall_s
     return {
         cause
-        for cause, lost_s in _losses(ledger).items()
-        if lost_s
-        > ledger.account.wall_s * (_EVERYDAY_SHARES if cause in _EVERYDAY else _SHARES)[which]
+        for cause, lost_s in losses.items()
+        if lost_s > (everyday_s if cause in _EVERYDAY else own_s)
     }
 
 

@@ -25,7 +25,7 @@ def tally_job(trace: Trace, job: Job, ideal: Ideal) -> tuple[Tally, Timeline]:
     place = np.where(tasks.outcome != Outcome.DATA, number[tasks.step], -1)
 
     def by_row(values: Floats, among: Ints | slice = slice(None)) -> Floats:
-        return np.bincount(nodes.row[among], values[among], minlength=len(tasks))
+        return np.bincount(nodes.row[among], values[among], minlength=len(tasks)).astype(float)
 
     def by_step(values: Floats | Ints) -> list[float]:
         return np.bincount(place[ran], values[ran], minlength=len(used)).tolist()

@@ -29,7 +29,7 @@ ASSUMPTIONS = (
 
 
 def verdict(
-    tally: Tally, sizing: Sizing, limits: Sequence[Limit], larger: Pool
+    tally: Tally, sizing: Sizing, spread: Distribution, limits: Sequence[Limit], larger: Pool
 ) -> tuple[str, str, str]:
     fastest, best = sizing.fastest, sizing.recommended
     took = "This job took" if tally.complete else "The recorded part of this job took"
@@ -45,7 +45,12 @@ def verdict(
         speed += f" ({times(tally.wall_s / fastest.wall_s)} as fast)."
     else:
         speed += ", and no other pool makes it much faster."
-    pool = f"Use {pool_name(best.pool)}, for about {seconds(best.wall_s)}"
+    use = (
+        "It is not worth distributing, but on Dask use"
+        if spread.verdict == "do not distribute"
+        else "Use"
+    )
+    pool = f"{use} {pool_name(best.pool)}, for about {seconds(best.wall_s)}"
     if best.pool == fastest.pool:
         pool += "; a larger pool gains nothing."
     else:

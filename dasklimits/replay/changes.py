@@ -156,7 +156,8 @@ def balanced(job: Job) -> Job:
 def warmed_up(job: Job) -> Job:
     none = np.zeros(len(job.steps.name))
     steps = replace(job.steps, warm_idle_s=none, warm_gil_s=none, warm_setup_s=none)
-    return replace(job, steps=steps, overheads=replace(job.overheads, connect_s=0.0))
+    overheads = replace(job.overheads, connect_s=0.0, fresh_byte_s=0.0)
+    return replace(job, steps=steps, overheads=overheads)
 
 
 def without_waits(job: Job, rows: Flags) -> Job:

@@ -2,8 +2,10 @@
 
 import heapq
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from dasklimits.replay.job import Job, Nodes
 from dasklimits.trace.model import Floats, Ints
@@ -68,10 +70,9 @@ def _earliest(job: Job, work: Floats) -> tuple[Floats, Floats, list[int], float]
     order = np.argsort(rounds, kind="stable")
     bounds = np.searchsorted(rounds[order], np.arange(len(client) + 1)).tolist()
     start, stop = np.zeros(len(nodes)), np.zeros(len(nodes))
-    starts, stops, works, queue = map(memoryview, (start, stop, work, order))
-    first, inputs, wanted, submission = (
-        memoryview(np.ascontiguousarray(column))
-        for column in (nodes.input_start, nodes.inputs, nodes.wanted, nodes.submission)
+    starts, stops, works, queue = map(_items, (start, stop, work, order))
+    first, inputs, wanted, submission = map(
+        _items, (nodes.input_start, nodes.inputs, nodes.wanted, nodes.submission)
     )
     results = [(0.0, int(node)) for node in order[: bounds[0]] if wanted[node]]
     had: list[tuple[float, int]] = [(0.0, -1)]
@@ -100,11 +101,16 @@ def _earliest(job: Job, work: Floats) -> tuple[Floats, Floats, list[int], float]
     return start, stop, gates, sent
 
 
+def _items(column: NDArray[Any]) -> Any:
+    """A view that plain Python indexes as fast as a list, without a list's memory."""
+    return np.ascontiguousarray(column).data
+
+
 def _rounds(nodes: Nodes) -> Ints:
     """Each node's submission, or the latest one among all that it depends on."""
     rounds, users = nodes.submission.copy(), nodes.users
     if (rounds[nodes.inputs] > rounds[users]).any():
-        latest = memoryview(rounds)
+        latest = _items(rounds)
         for source, user in zip(nodes.inputs.tolist(), users.tolist(), strict=True):
             if latest[source] > latest[user] >= 0:
                 latest[user] = latest[source]
