@@ -137,7 +137,8 @@ def _exact(text: pa.Array, floats: pa.Array) -> Numbers | None:
     """The cells as exact decimals, unless they have too many digits to be anything but floats."""
     if (pc.max(pc.binary_length(text)).as_py() or 0) > FLOAT_DIGITS:
         return _exact_from_text(text)
-    largest = max(abs(end or 0) for end in pc.min_max(floats).as_py().values())
+    values = (floats.fill_null(0) if floats.null_count else floats).to_numpy()
+    largest = float(max(values.max(initial=0), -values.min(initial=0)))
     for places in range(MAX_PLACES + 1):
         if largest * 10**places >= 10**FLOAT_DIGITS:
             return _exact_from_text(text)

@@ -26,9 +26,11 @@ from dasklimits.units import counted, size
 MAX_UNSPLIT = 16 * 2**30  # bytes of text in a file that one task must read alone
 
 _HEAD = 2**18  # bytes in which the header must end
+_BODY = 2**14  # bytes after it, which show the length of a row
 _HEAD_ROWS = 100  # asked for their decimal mark
 _TYPICAL_COMPRESSION = 4
 _LAST_CELL = "\x01end of block\x01"  # a row of these follows a block: an open quote swallows it
+_LINE = re.compile(rb"[^\r\n]*+(?:\r\n?|\n|\Z)")
 _TOTAL = re.compile(r"((grand|sub) ?)?totals?:?|sum:?", re.IGNORECASE)
 
 
@@ -190,17 +192,18 @@ def describe(location: Location, query: Query) -> CsvFile | None:
 
     layout = _layout(text, query.columns, location)
     positions, constants = match_columns(query, layout.names, location)
-    lines = head.splitlines(keepends=True)
-    header = lines[layout.title_lines : layout.title_lines + layout.header_lines]
-    header_bytes = sum(map(len, lines[: layout.title_lines] + header))
+    lines = itertools.islice(_LINE.finditer(head), layout.title_lines + layout.header_lines)
+    *_, header = lines
+    header_bytes = header.end()
     if header_bytes >= _HEAD:
         raise LimitsError(f"The header of {location} is over {size(_HEAD)}. Remove some columns.")
     dialect = Dialect(layout.separator, f"{layout.separator} ".encode() in header[0])
 
     at = positions.get(query.value, 0)
-    body = head[header_bytes:].decode(errors="ignore")
-    first_rows = list(itertools.islice(dialect.rows(body), _HEAD_ROWS))
-    whole_rows = first_rows if len(head) < _HEAD else first_rows[:-1]
+    body = head[header_bytes : header_bytes + _BODY]
+    first_rows = list(dialect.rows(body.decode(errors="ignore")))
+    is_whole = header_bytes + len(body) == len(head) < _HEAD
+    whole_rows = first_rows[: _HEAD_ROWS if is_whole else min(_HEAD_ROWS, len(first_rows) - 1)]
     mark = query.decimal or shown_mark(cells[at] for cells in whole_rows if len(cells) > at)
 
     compressed = _compression(location) is not None
@@ -212,7 +215,7 @@ def describe(location: Location, query: Query) -> CsvFile | None:
         constants=constants,
         spelling=Spelling(mark, layout.separator == ",", query.missing),
         length=location.size - header_bytes if splits else 1,
-        rows=max(1, len(lines) * text_bytes // len(head)),
+        rows=max(1, len(first_rows) * (text_bytes - header_bytes) // max(len(body), 1)),
         described_bytes=header_bytes,
         untyped=frozenset(positions),
         splits=splits,

@@ -19,9 +19,10 @@ MAX_PARTITIONS = 10_000
 MAX_SHUFFLE_TASKS = 100_000
 
 _PARTITION_ROWS = 4_000_000  # at this size, Dask's cost for each task is a few percent
+_CSV_PARTITION_ROWS = 1_500_000  # text takes longer to read, and long tasks end unevenly
 _SMALL_ROWS = 50_000  # not worth dividing further
 _PARTITION_BYTES = 256 * 2**20
-_MEMORY_SHARE = 6  # a thread holds two partitions, their codes and their groups at a time
+_MEMORY_SHARE = 8  # a thread holds two partitions, their codes and their groups at a time
 _GROUP_BYTES = 40  # beside its key
 
 
@@ -91,9 +92,12 @@ def _choose_partitions(
     """Whole rounds of the pool's threads. Many keys want large partitions, which reduce further."""
 
     def in_rounds(count: float) -> int:
-        return min(MAX_PARTITIONS, max(1, math.ceil(count / capacity.threads)) * capacity.threads)
+        # Dask hands a worker of one thread two root tasks at a time, so odd rounds end unevenly.
+        rounds = 1 if count <= capacity.threads else 2 * math.ceil(count / capacity.threads / 2)
+        return min(MAX_PARTITIONS, rounds * capacity.threads)
 
-    best_rows = min(max(_PARTITION_ROWS, 16 * groups), most_rows)
+    usual_rows = _CSV_PARTITION_ROWS if any(file.untyped for file in files) else _PARTITION_ROWS
+    best_rows = min(max(usual_rows, 16 * groups), most_rows)
     # A few more than the pool needs, where they cost little, leave room to predict larger pools.
     spare = min(8, rows // max(_SMALL_ROWS, 16 * groups))
     pieces = _divide(files, in_rounds(max(rows / best_rows, spare)), anywhere=False)
@@ -114,8 +118,11 @@ def _divide(files: Sequence[DataFile], count: int, anywhere: bool) -> tuple[tupl
         row = part * starts[-1] / count
         at = bisect.bisect_right(starts, row) - 1
         file = files[filled[at]]
+        share = (row - starts[at]) / file.rows
+        if min(share, 1 - share) * file.rows < starts[-1] / count / 20:
+            share = round(share)  # leave no sliver of a file to another partition
         with reading(file.location):
-            position = file.cut((row - starts[at]) / file.rows, anywhere)
+            position = file.cut(share, anywhere)
         cuts.add((at, position) if position < file.length else (at + 1, 0))
     return tuple(
         tuple(

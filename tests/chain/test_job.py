@@ -129,7 +129,7 @@ def test_the_plan_follows_the_keys_and_the_pool(folder):
         made = make_plan(read_schema([str(folder.data)], Query((key,), "v")), capacity)
         return len(made.partitions), made.reducers
 
-    assert plan("few", Capacity(3)) == (9, 2)
+    assert plan("few", Capacity(3)) == (12, 2)
     assert plan("many", Capacity(3)) == (3, 3)
     partitions, reducers = plan("many", Capacity(3, memory_per_thread=60_000_000))
     assert partitions > 3 and reducers > 3
