@@ -76,7 +76,9 @@ def live(browser, folder: Path, tasks: int, pairs: int) -> None:
             else:
                 page.goto("about:blank")
             time.sleep(0.5)
-            return trivial_job_s(client.scheduler.address, tasks)
+            wall_s = trivial_job_s(client.scheduler.address, tasks)
+            print(f"  page {'open' if watched else 'closed'}: {wall_s:.2f} s", file=sys.stderr)
+            return wall_s
 
         run(watched=False)
         orders = [(False, True), (True, False)]
@@ -92,7 +94,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("parts", nargs="*", default=["report", "live"])
     parser.add_argument("--trace", type=Path, help="report on this, not on a calculated job")
-    parser.add_argument("--tasks", type=int, default=5000, help="of the watched job")
+    parser.add_argument("--tasks", type=int, default=2000, help="of the watched job")
     parser.add_argument("--pairs", type=int, default=8)
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, chromium() as browser:

@@ -53,18 +53,21 @@ def mount(scheduler: Any, history: "History") -> None:
 @dataclass
 class _View:
     job: "Job"  # as it was when the view was made
-    polled: "Job"  # as it was at the last request
     text: str  # JSON
-    version: str
     made: float
     pause_s: float
+    seen: "Job | None" = None  # as it was at the last request
+    seen_since: float = 0.0
 
-    def is_stale(self, job: "Job") -> bool:
-        age, settled = monotonic() - self.made, job == self.polled and not job.running
-        self.polled = job
-        if job == self.job and not job.running:
-            return age > _RESTING * self.pause_s
-        return settled or age > self.pause_s
+    def is_stale(self, job: "Job", now: float) -> bool:
+        """A job that has come to rest shows its last figures without waiting out the pause."""
+        if job != self.seen:
+            self.seen, self.seen_since = job, now
+        if job.running:
+            return now - self.made > self.pause_s
+        if job == self.job:
+            return now - self.made > _RESTING * self.pause_s
+        return now - self.made > self.pause_s or now - self.seen_since > LEAST_PAUSE_S
 
 
 class _Live:
@@ -96,7 +99,7 @@ class _Live:
             shown = listed.get(wanted) or max(jobs, key=lambda job: job.running, default=None)
             view = await self._view(shown) if shown else None
         parts = self._content.listing(jobs, shown, wanted, self.history.passive)
-        version = view.version if view else ""
+        version = str(hash(view.text)) if view else ""
         text = view.text if view and version != have else "null"
         return f'{{"version": "{version}", "parts": {json.dumps(parts)}, "view": {text}}}'
 
@@ -109,7 +112,7 @@ class _Live:
 
     async def _view(self, job: "Job") -> _View:
         view = self._views.get(job.id)
-        if view is None or view.is_stale(job):
+        if view is None or view.is_stale(job, monotonic()):
             snapshot = self.history.snapshot(job.id)
 
             def work_out() -> tuple[str, float]:
@@ -118,9 +121,7 @@ class _Live:
 
             text, cost_s = await asyncio.to_thread(work_out)
             pause_s = max(cost_s / DUTY, LEAST_PAUSE_S)
-            view = self._views[job.id] = _View(
-                job, job, text, f"{hash(text)}", monotonic(), pause_s
-            )
+            view = self._views[job.id] = _View(job, text, monotonic(), pause_s)
         return view
 
 

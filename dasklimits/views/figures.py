@@ -18,6 +18,7 @@ from bokeh.models import (
     HoverTool,
     PlainText,
     Range1d,
+    dom,
 )
 from bokeh.plotting import figure
 
@@ -36,10 +37,10 @@ FONT = "system-ui, Helvetica, Arial, sans-serif"
 _HATCHES = (
     "blank",
     "left_diagonal_line",
-    "dot",
+    "vertical_line",
     "horizontal_line",
     "diagonal_cross",
-    "vertical_line",
+    "dot",
     "right_diagonal_line",
     "cross",
 )
@@ -100,7 +101,7 @@ _GUIDES = ("linear", "perfect division")  # these may leave the top of their cha
 _NAMED = {  # the same on every page
     **dict.fromkeys(_GUIDES, Stroke(MUTED, (2, 3), 1.2)),
     **dict.fromkeys(("critical path", "critical-path bound"), _LINES[1]),
-    "amdahl": Stroke(ORANGE, (8, 4)),
+    "amdahl": Stroke(ORANGE, (8, 4), 3),
     "gustafson": _LINES[3],
 }
 _MARKERS = (
@@ -118,9 +119,10 @@ def fills(*colours: str) -> Iterator[Fill]:
 
 def frame(name: str, x_label: str, y_label: str = "", **options: Any) -> Any:
     """An empty plot whose ranges are the models ``NAME.x`` and ``NAME.y``."""
-    ranges = {f"{axis}_range": Range1d(1, 2, name=f"{name}.{axis}") for axis in "xy"}
-    plain = {"tools": "", "toolbar_location": None, "outline_line_color": None}
-    plot = figure(name=name, sizing_mode="stretch_both", **(ranges | plain | options))
+    for each in "xy":
+        options[f"{each}_range"] = Range1d(start=1, end=2, name=f"{name}.{each}")
+    options = {"tools": "", "toolbar_location": None, "outline_line_color": None} | options
+    plot = figure(name=name, sizing_mode="stretch_both", **options)
     plot.update(border_fill_color=None, min_border_right=18, min_border_top=8)
     plot.toolbar.logo = None
     plot.grid.grid_line_color = RULE
@@ -163,8 +165,9 @@ def label_rows(plot: Any, labels: dict[float, str]) -> None:
 
 
 def add_tips(plot: Any, renderers: Sequence[Any], **options: Any) -> None:
-    """Show the ``tip`` column under the pointer. Bokeh escapes it."""
-    tip = '<div style="white-space: pre-line; max-width: 260px; overflow-wrap: anywhere">@tip</div>'
+    """Show the ``tip`` column under the pointer. Bokeh 3.6 would read "@tip" as HTML."""
+    style = {"white-space": "pre-line", "max-width": "260px", "overflow-wrap": "anywhere"}
+    tip = dom.Template(children=[dom.Div(style=style, children=[dom.ValueRef(field="tip")])])
     plot.add_tools(HoverTool(renderers=list(renderers), tooltips=tip, visible=False, **options))
 
 
@@ -208,11 +211,17 @@ def chart_state(chart: Chart, name: str) -> State:
     for axis, log in (("x", chart.log_x), ("y", chart.log_y)):
         low, high = min(seen[axis], default=1), max(seen[axis], default=1)
         if log:
-            margin = max(high / low, 2) ** 0.03 if axis == "x" else max(high / low, 32) ** 0.08
+            ratio = high / low
+            margin = (
+                max(ratio, 2) ** 0.03 if axis == "x" else max(ratio**0.08, (2.5 / ratio) ** 0.5)
+            )
             start, end = low / margin, high * margin
             state[f"{name}.{axis}.ticks"] = {"ticks": _log_ticks(start, end, axis == "x")}
+        elif axis == "x":
+            margin = 0.03 * (high - low) or 1
+            start, end = low - margin, high + margin
         else:
-            start, end = min(low, 0), (high * (1.03 if axis == "x" else 1.08) if high > 0 else 1)
+            start, end = min(low, 0), 1.08 * high if high > 0 else 1
         state[f"{name}.{axis}"] = {"start": start, "end": end}
     return state
 
@@ -264,10 +273,11 @@ def _strokes(series: Sequence[Series]) -> Iterator[Stroke]:
 
 
 def _log_ticks(start: float, end: float, whole: bool) -> list[float]:
-    """A few round values: powers of two for pools and speedups, else of ten."""
-    if end / start < 16 and not whole:
+    """A few round values: powers of two for pools, else of ten."""
+    if end / start < 500 and not whole:
+        marks = (1, 1.5, 2, 3, 5, 7) if end / start < 16 else (1, 2, 5)
         decade = 10.0 ** math.floor(math.log10(start))
-        ticks = (decade * tens * each for tens in (1, 10, 100) for each in (1, 1.5, 2, 3, 5, 7))
+        ticks = (decade * tens * each for tens in (1, 10, 100, 1000) for each in marks)
         return [tick for tick in ticks if start <= tick <= end]
     base = 2.0 if start >= 0.1 and end < 20_000 else 10.0
     first, last = math.ceil(math.log(start, base)), math.floor(math.log(end, base))

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from bokeh.core.properties import value
-from bokeh.models import BoxAnnotation, Span
+from bokeh.models.annotations.geometry import BoxAnnotation, Span
 
 from dasklimits.analysis import amdahl
 from dasklimits.analysis.results import Cause, Point, Tally
@@ -53,8 +53,9 @@ def draw_speedup(tally: Tally, curve: Sequence[Point]) -> Drawing:
     series = [replay, linear, law, bound, _measured(tally)]
     chart = Chart("Speedup against pool size", *_AXES, series, log_x=True, log_y=True)
     drawing = figures.draw_chart(chart, "speedup")
-    look = {"line_color": figures.INK, "line_alpha": 0.08, "line_width": 16, "level": "underlay"}
-    drawing.plot.add_layout(Span(name="speedup.pool", location=1, dimension="height", **look))
+    mark = Span(name="speedup.pool", location=1, dimension="height", level="underlay")
+    mark.update(line_color=figures.INK, line_alpha=0.08, line_width=16)
+    drawing.plot.add_layout(mark)
     return replace(drawing, height=410)
 
 
@@ -179,8 +180,9 @@ def draw_losses(curve: Sequence[Point]) -> Drawing:
     labels = [f"{each.outlook.pool.size:,} · {seconds(each.outlook.wall_s)}" for each in curve]
     figures.label_rows(plot, dict(enumerate(labels)))
     plot.yaxis.axis_label = "Threads · wall time"
-    look = {"fill_color": None, "line_color": figures.INK, "line_alpha": 1, "line_width": 1.5}
-    plot.add_layout(BoxAnnotation(name="losses.pool", top=-0.46, bottom=0.46, **look))
+    mark = BoxAnnotation(name="losses.pool", top=-0.46, bottom=0.46, fill_color=None)
+    mark.update(line_color=figures.INK, line_alpha=1, line_width=1.5)
+    plot.add_layout(mark)
     seen = [(name, styles[name]) for name in styles if any(b[2] - b[1] > 0.3 for b in bars[name])]
     drawing = Drawing(plot, seen, "Wall time by cause and pool", max(60 + 28 * len(curve), 190))
     return drawing.filled(

@@ -105,8 +105,8 @@ def merged(row: Ints, start: Floats, stop: Floats, end: float, most: int) -> Bar
 def draw_timeline(tally: Tally, timeline: Timeline) -> Drawing:
     """A row for each thread, under rows for the client, serial time and the critical path."""
     end = _end(tally, timeline)
-    row, workers = _thread_rows(timeline)
-    rows = int(row.max(initial=0)) + 1
+    row, workers = _thread_rows(timeline, tally.pool.threads)
+    rows = max((bottom for _, bottom in workers), default=1)
     row_px = min(34.0, 560 / rows, max(240 / rows, 14))
     track = 22 / row_px  # the height of each row above the threads
 
@@ -148,7 +148,7 @@ def draw_timeline(tally: Tally, timeline: Timeline) -> Drawing:
         names[at] + (f"\n{figures.shortened(str(key), 80)}" if count == 1 else "")
         for at, key, count in zip(step, timeline.key[bars.longest], bars.count, strict=True)
     ]
-    data = _columns(bars, bars.row + 0.5, 0.78, titles, "task")
+    data = _columns(bars, np.add(bars.row, 0.5), 0.78, titles, "task")
     legend: list[tuple[str, Fill | Stroke]] = []
     for name, steps, fill in _step_fills(tally, names):
         chosen = np.isin(step, steps)
@@ -181,9 +181,9 @@ def alignment(timeline: Timeline) -> dict[str, int]:
     return {"min_border_left": 6 + 7 * min(longest, figures.LABEL_LENGTH + 1)}
 
 
-def _thread_rows(timeline: Timeline) -> tuple[Ints, dict[tuple[int, int], str]]:
-    """Each task's row, and each worker's range of rows. An idle worker keeps one."""
-    threads = np.ones(len(timeline.workers), np.int64)
+def _thread_rows(timeline: Timeline, least: int) -> tuple[Ints, dict[tuple[int, int], str]]:
+    """Each task's row, and each worker's range of rows. Idle threads keep theirs."""
+    threads = np.full(len(timeline.workers), least)
     np.maximum.at(threads, timeline.worker, timeline.thread + 1)
     names = timeline.workers
     order = sorted(range(len(names)), key=lambda at: (len(names[at]), names[at]))

@@ -38,6 +38,7 @@ def analysis_page(analysis: Analysis, blocks: Sequence[Block] = ()) -> str:
         blocks=_drawn(blocks),
         chosen=_recommended(analysis, curve),
         shares=figures_job.shares,
+        useful=figures_job.USEFUL,
         cause_fills=figures_job.cause_fills(curve),
         speedup=figures_job.draw_speedup(tally, curve),
         losses=figures_job.draw_losses(curve),

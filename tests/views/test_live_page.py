@@ -1,5 +1,4 @@
 import json
-import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from threading import get_ident
@@ -121,9 +120,8 @@ def test_figures_are_worked_out_once_for_all_viewers_and_off_the_loop(monkeypatc
 
 def test_a_view_waits_out_its_pause_unless_the_job_has_come_to_rest():
     running, done = Job("a", "c", 0, True, 10), Job("a", "c", 0, False, 20)
-    view = dashboard._View(running, running, "", "", made=time.monotonic(), pause_s=1000)
-    assert not view.is_stale(running)
-    assert not view.is_stale(done)  # it may be between two rounds
-    assert view.is_stale(done)
-    view.made -= 1001
-    assert view.is_stale(running)
+    view = dashboard._View(running, "", made=0, pause_s=100)
+    assert not view.is_stale(running, now=1)
+    assert not view.is_stale(done, now=2)  # it may be between two rounds
+    assert view.is_stale(done, now=3)
+    assert view.is_stale(running, now=101)

@@ -68,6 +68,8 @@ def test_the_report_has_its_parts_in_order_and_its_control_picks_a_pool(page, sh
             assert figure in shown
         assert drawn(page, "speedup.pool", "location") == outlook.pool.size
     assert "serial-step" in shown
+    page.hover("#busy")
+    page.get_by_text("1 busy at").wait_for()
     assert fits(page, 360)
 
 
