@@ -33,10 +33,11 @@ def build_job(traces: Sequence[Trace]) -> Job:
     spilling = measure_spilling(trace)
     own = np.flatnonzero(trace.submissions.parent < 0)
     nodes = _nodes(trace, own, costs, setup_s)
+    client = _client(trace, own, nodes.wanted)
     limits = [worker.memory_limit for worker in trace.workers]
     return Job(
         nodes=cut_parents(trace, nodes),
-        client=_client(trace, own, nodes.wanted),
+        client=client,
         steps=Steps(
             name=tuple(step.name for step in trace.steps),
             known_s=np.array([-1.0 if s.known_s is None else s.known_s for s in trace.steps]),
@@ -57,7 +58,7 @@ def build_job(traces: Sequence[Trace]) -> Job:
         memory_limit=min(limits, default=0),
         recorded_wall_s=trace.wall_s,
         spilled_at=spilling.began_at_bytes,
-        uncovered=tuple(uncovered(trace)),
+        uncovered=tuple(uncovered(trace, nodes, client)),
     )
 
 

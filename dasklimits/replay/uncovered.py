@@ -4,12 +4,13 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from dasklimits.replay.job import Client, Nodes
 from dasklimits.replay.overheads import LARGE_BYTES
 from dasklimits.trace.model import Outcome, Trace
 from dasklimits.units import counted, seconds
 
 
-def uncovered(trace: Trace) -> Iterator[str]:
+def uncovered(trace: Trace, nodes: Nodes, client: Client) -> Iterator[str]:
     tasks, workers = trace.tasks, trace.workers
     done = tasks.outcome == Outcome.DONE
     if any(worker.joined > 0 or worker.left is not None for worker in workers):
@@ -26,6 +27,16 @@ def uncovered(trace: Trace) -> Iterator[str]:
         yield (
             f"Other clients ran {seconds(trace.other_work_s)} of tasks meanwhile; "
             "the replay has the pool to itself."
+        )
+    submitted = np.cumsum(np.bincount(nodes.submission[nodes.wanted], minlength=len(client)))
+    in_flight = (submitted - client.awaited)[:-1]
+    refills = (np.diff(client.awaited, prepend=0)[:-1] > 0) & (
+        in_flight > np.diff(submitted, prepend=0)[:-1]
+    )
+    if refills.sum() >= 8 and (window := np.median(in_flight[refills])) < submitted[-1] / 3:
+        yield (
+            f"The client kept about {window:.0f} tasks in flight, and the replay holds it to that. "
+            "If it keeps more on a larger pool, as joblib does, record on one."
         )
     if (tasks.nbytes[tasks.worker < 0] > 10 * LARGE_BYTES).any():
         yield "Large data was broadcast; the replay does not lengthen that for more workers."
