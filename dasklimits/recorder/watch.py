@@ -129,7 +129,7 @@ class Watch:
         if self._blind or self._others_waited or thread != self._thread:
             self._woke = now
             return now, min(used, elapsed)
-        return self._woke, max(0.0, elapsed - self._waited)
+        return self._woke, min(max(0.0, elapsed - self._waited), elapsed)
 
     def waited(self, began: float, ended: float) -> None:
         if not self.graphs or self._paused_since is not None:
@@ -139,6 +139,11 @@ class Watch:
             self._woke, self._polled, self._paused_after_waking = ended, None, 0.0
         elif getattr(thread_state, "key", None) is None:
             self._others_waited = True
+
+    def fetched(self, client: Client, seconds: float) -> None:
+        """The part of a wait that fetches ready results takes as long on any pool."""
+        if client.id in self._clients:
+            self._waited -= seconds
 
     def polled(self, finished: bool) -> None:
         """From the first look at an unfinished future to the last look is a wait."""
@@ -159,6 +164,7 @@ class Watch:
 def _install() -> None:
     _patches.wrap(Client, "_send_to_scheduler", _marking)
     _patches.wrap(Client, "sync", _waiting_for_tasks)
+    _patches.wrap(Client, "_gather_remote", _fetching)
     for owner, name in ((as_completed, "__next__"), (Event, "wait"), (TextProgressBar, "__init__")):
         _patches.wrap(owner, name, _waiting)
     _patches.wrap(Future, "done", _polling)
@@ -200,6 +206,18 @@ def _waiting_for_tasks(sync: Callable[..., Any]) -> Callable[..., Any]:
         return (timed if waits else sync)(client, func, *args, **kwargs)
 
     return chosen
+
+
+def _fetching(gather: Callable[..., Any]) -> Callable[..., Any]:
+    async def timed(client: Client, *args: Any, **kwargs: Any) -> Any:
+        began = time.perf_counter()
+        try:
+            return await gather(client, *args, **kwargs)
+        finally:
+            for watch in _watches:
+                watch.fetched(client, time.perf_counter() - began)
+
+    return timed
 
 
 def _polling(look: Callable[[Any], Any]) -> Callable[[Any], Any]:

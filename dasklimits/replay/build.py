@@ -48,7 +48,7 @@ def build_job(traces: Sequence[Trace]) -> Job:
             warm_setup_s=warm_setup_s,
             crowding=crowding,
         ),
-        overheads=measure_overheads(trace, spilling, fresh_byte_s),
+        overheads=measure_overheads(trace, spilling, setup_s, fresh_byte_s),
         settings=trace.settings,
         restrictions=trace.restrictions,
         leases=tuple(lock.leases for lock in trace.locks) + (1,) * hidden_locks,

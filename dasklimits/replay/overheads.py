@@ -4,7 +4,7 @@ A trace tells how much CPU each loop used in all, but not on what. Dask's code f
 its chores closely enough, so each loop gets one measured unit, and each chore a weight in it.
 """
 
-import math
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,16 +22,26 @@ TO_SCHEDULER_S = 0.002
 SCHEDULER = {"task": 0.1, "batch": 0.33, "second": 25, "worker_second": 7.5, "fetch": 0.4}
 WORKER = {"task": 0.2, "batch": 0.66, "second": 11, "task_second": 10.5, "fetch": 2.3}
 USUAL_UNIT_S = 0.001  # where no loop was measured
+SLOWEST_UNIT_S = 0.003  # a loop that used more was handling bulky tasks
 
 LARGE_BYTES = 500_000  # a fetch whose time says something about the bandwidth
 LOOPBACK_S = 0.0001
 LOOPBACK_BYTES_PER_S = 2e9  # assumed within one machine, when the trace holds no such fetch
 
 
-def measure_overheads(trace: Trace, spilling: Spilling, fresh_byte_s: float) -> Overheads:
+class _Unit(NamedTuple):
+    unit_s: float = USUAL_UNIT_S  # of CPU, per unit of weight
+    bulk_s: float = 0.0  # more per task
+
+
+def measure_overheads(
+    trace: Trace, spilling: Spilling, setup_s: Floats, fresh_byte_s: float
+) -> Overheads:
     tasks, transfers = trace.tasks, trace.transfers
-    scheduler_unit, worker_unit = _units(trace, spilling.total_s)
-    worker_task_s = WORKER["task"] * worker_unit
+    (scheduler_unit, scheduler_bulk_s), (worker_unit, worker_bulk_s) = _units(
+        trace, spilling.total_s, setup_s
+    )
+    worker_task_s = WORKER["task"] * worker_unit + worker_bulk_s
     fetch_cpu_s = WORKER["fetch"] * worker_unit / 4
 
     # A thread whose next task was already waiting shows what the turn-around costs.
@@ -43,7 +53,7 @@ def measure_overheads(trace: Trace, spilling: Spilling, fresh_byte_s: float) -> 
     if _one_machine(trace):
         fetch_s = min(fetch_s, 4 * fetch_cpu_s)  # more was waiting for a core
     return Overheads(
-        scheduler_task_s=SCHEDULER["task"] * scheduler_unit,
+        scheduler_task_s=SCHEDULER["task"] * scheduler_unit + scheduler_bulk_s,
         scheduler_batch_s=SCHEDULER["batch"] * scheduler_unit,
         worker_task_s=worker_task_s,
         worker_batch_s=WORKER["batch"] * worker_unit,
@@ -63,12 +73,12 @@ def measure_overheads(trace: Trace, spilling: Spilling, fresh_byte_s: float) -> 
     )
 
 
-def _units(trace: Trace, disk_s: float) -> tuple[float, float]:
-    """Seconds of CPU per unit of weight: on the scheduler's loop, and on a worker's."""
+def _units(trace: Trace, disk_s: float, setup_s: Floats) -> tuple[_Unit, _Unit]:
+    """Of the scheduler's loop, and of a worker's."""
     tasks, transfers = trace.tasks, trace.transfers
     rows = np.flatnonzero(tasks.outcome == Outcome.DONE)
     if not len(rows):
-        return USUAL_UNIT_S, USUAL_UNIT_S
+        return _Unit(), _Unit()
     worker, reported = tasks.worker[rows], tasks.reported[rows]
     elapsed = np.diff(reported, prepend=0)
     batch = (np.diff(worker, prepend=-1) != 0) | (elapsed > TO_SCHEDULER_S / 2)
@@ -81,28 +91,31 @@ def _units(trace: Trace, disk_s: float) -> tuple[float, float]:
     weights = WORKER["task"] + WORKER["batch"] * batch + WORKER["fetch"] * fetches
     weights += WORKER["second"] * own_elapsed + WORKER["task_second"] * tasks.duration[rows]
     bulky = bulk_s > USUAL_UNIT_S * weights.sum() / 2
-    worker_unit = math.nan if bulky else _unit(tasks.worker_cpu[rows], weights)
+    workers = None if bulky else _unit(np.maximum(tasks.worker_cpu - setup_s, 0)[rows], weights)
 
     chores = SCHEDULER["task"] + SCHEDULER["batch"] * batch + SCHEDULER["fetch"] * fetches
     resting = (SCHEDULER["second"] + SCHEDULER["worker_second"] * len(trace.workers)) * elapsed
-    scheduler_unit = _unit(tasks.scheduler_cpu[rows], chores + resting)
-    if math.isnan(scheduler_unit):
-        scheduler_unit = USUAL_UNIT_S if math.isnan(worker_unit) else worker_unit
-    if math.isnan(worker_unit):
-        return scheduler_unit, scheduler_unit
+    scheduler = _unit(tasks.scheduler_cpu[rows], chores + resting)
+    if not (scheduler and workers):
+        known = _Unit((scheduler or workers or _Unit()).unit_s)
+        return scheduler or known, workers or known
     # What a resting scheduler does depends on who watches it, so then the workers tell more.
     trust = float(chores.sum() / (chores + resting).sum())
-    return trust * scheduler_unit + (1 - trust) * worker_unit, worker_unit
+    unit_s = trust * scheduler.unit_s + (1 - trust) * workers.unit_s
+    return scheduler._replace(unit_s=unit_s), workers
 
 
-def _unit(seconds: Floats, weights: Floats) -> float:
+def _unit(seconds: Floats, weights: Floats) -> _Unit | None:
     """The median over stretches of the job, so that imports and large graphs do not count."""
     known = np.isfinite(seconds) & np.isfinite(weights)
     if known.sum() < 4:
-        return math.nan
+        return None
     edges = np.unique(np.linspace(0, known.sum(), 15, endpoint=False).astype(int))
     ratios = np.add.reduceat(seconds[known], edges) / np.add.reduceat(weights[known], edges)
-    return max(float(np.median(ratios)), 0.0)
+    unit_s = max(float(np.median(ratios)), 0.0)
+    if unit_s <= SLOWEST_UNIT_S:
+        return _Unit(unit_s)
+    return _Unit(SLOWEST_UNIT_S, (unit_s - SLOWEST_UNIT_S) * float(np.median(weights[known])))
 
 
 def _one_machine(trace: Trace) -> bool:

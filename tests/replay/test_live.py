@@ -85,6 +85,19 @@ def test_submissions_that_waited_for_nothing_wait_for_nothing(client):
     assert (client_rows.busy_s[1:] > 0.025).all()
 
 
+def test_fetching_results_one_by_one_takes_as_long_on_any_pool(client):
+    futures = client.map(abs, range(100), pure=False)
+    wait(futures)
+
+    def job():
+        client.submit(abs, 0, pure=False).result()
+        for future in futures:
+            future.result()
+
+    job, trace = recorded(client, job)
+    assert job.client.busy_s[-1] > 0.5 * (trace.wall_s - trace.tasks.reported.max())
+
+
 def test_an_as_completed_loop_keeps_its_window(client):
     def job():
         running = as_completed(client.map(sleeper("trial"), [0.05] * 2, pure=False))
