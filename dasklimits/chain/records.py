@@ -8,6 +8,7 @@ import csv
 import io
 import re
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -17,6 +18,7 @@ BLOCK = 4 * 2**20
 _MAX_OVERTAKES = 40  # two readings that pass each other this often will not meet
 _LINE_END = re.compile(rb"\r\n?|\n")
 _TO_CLOSING_QUOTE = r'[^"]*+(?:""[^"]*+)*+"'
+_spare_buffers: list[bytearray] = []  # at most one for each thread
 
 
 class RowTooLong(Exception):
@@ -75,21 +77,21 @@ class Dialect:
     def blocks(self, stream: io.BufferedIOBase, size: int | None, most: int) -> Iterator[Block]:
         """The next ``size`` bytes of ``stream``, or all of them, ``most`` at a time."""
         left = 2**63 if size is None else size
-        data = bytearray(min(most, left + 1))
-        view, filled = memoryview(data), 0
-        while True:
-            while count := stream.readinto(view[filled : filled + min(left, len(data))]):
-                filled, left = filled + count, left - count
-            is_last = filled < len(data)
-            cut = filled if is_last else self._late_cut(data)
-            if not cut and not is_last:
-                raise RowTooLong
-            if cut:
-                yield Block(view[:cut], data.find(b'"', 0, cut) >= 0, is_last)
-            if is_last:
-                return
-            view[: filled - cut] = view[cut:filled]
-            filled -= cut
+        with _buffer(min(most, left + 1)) as data:
+            view, filled = memoryview(data), 0
+            while True:
+                while count := stream.readinto(view[filled : filled + min(left, len(data))]):
+                    filled, left = filled + count, left - count
+                is_last = filled < len(data)
+                cut = filled if is_last else self._late_cut(data)
+                if not cut and not is_last:
+                    raise RowTooLong
+                if cut:
+                    yield Block(view[:cut], data.find(b'"', 0, cut) >= 0, is_last)
+                if is_last:
+                    return
+                view[: filled - cut] = view[cut:filled]
+                filled -= cut
 
     def _late_cut(self, data: bytearray) -> int:
         """A record's start towards the end of ``data``, which itself starts with one; or 0."""
@@ -108,3 +110,17 @@ class Dialect:
         quoted = rf'{" *+" * self.spaced}(?:"{_TO_CLOSING_QUOTE}|(?!"))'
         rest = rf"[^{separator}\r\n]*+"
         return rf"{opening or quoted}{rest}(?:{separator}{quoted}{rest})*+(?:\r\n?|\n)".encode()
+
+
+@contextmanager
+def _buffer(size: int) -> Iterator[bytearray]:
+    """Workers hand freed memory straight back to the system, so full-size buffers are kept."""
+    if size != BLOCK:
+        yield bytearray(size)
+        return
+    try:
+        data = _spare_buffers.pop()
+    except IndexError:
+        data = bytearray(size)
+    yield data
+    _spare_buffers.append(data)
