@@ -286,12 +286,14 @@ def _transfer(case: _Case) -> _Advice:
 
 def _gil(case: _Case) -> _Advice:
     held = case.job.nodes.gil_s[case.mine].sum() / max(case.work.sum(), 1e-9)
+    processes = case.reshaped(case.pool.size, 1)
+    with_cores = f"{processes.action}, a core each"
     return _Advice(
         f"the GIL in {case.name}",
         f"{case.name} holds the GIL for {percent(held)} of its time, "
         f"so the {case.pool.threads} threads of a worker take turns.",
         "Use processes instead of threads (threads_per_worker=1), or vectorise the code.",
-        [case.reshaped(case.pool.size, 1)],
+        [processes, replace(processes, action=with_cores, pool=Pool(case.pool.size))],
     )
 
 

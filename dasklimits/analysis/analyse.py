@@ -14,7 +14,7 @@ from dasklimits.replay.job import Pool
 from dasklimits.trace.model import Trace
 
 _REPLAYS = 40
-_CURVE_POINTS = 9
+_MANY_TASKS = 30_000  # past which a curve has fewer points
 
 
 def analyse(trace: Trace, deadline_s: float | None = None, price: float | None = None) -> Analysis:
@@ -67,7 +67,8 @@ def _curve(study: Study, sizing: Sizing) -> tuple[Point, ...]:
     threads = sizing.recommended.pool.threads
     top = min(max(4 * sizing.fastest.pool.size, 2 * study.job.pool.size, 8), MAX_WORKERS * threads)
     powers = top.bit_length()
-    sizes = [2**power for power in range(0, powers, -(-powers // _CURVE_POINTS))]
+    points = 4 if study.tally.tasks > _MANY_TASKS else 9
+    sizes = [1, *(2**power for power in range(powers - 1, 0, -powers // points))]
     pools = [Pool(max(size // threads, 1), min(size, threads)) for size in sizes]
     by_size = {pool.size: pool for pool in (*pools, study.job.pool, *_chosen(sizing)[::-1])}
     expect(study.job, 8 * len(by_size))

@@ -12,7 +12,7 @@ from dasklimits.replay.ideal import ideal_schedule
 from dasklimits.replay.job import Job, Pool, Schedule
 from dasklimits.trace.model import Trace
 
-_FEW_TASKS = 300  # with no more, chance counts for much and replays cost little
+_FEW_TASKS = 100  # with no more, chance counts for much and replays cost little
 
 
 class Study:

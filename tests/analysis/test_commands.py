@@ -56,7 +56,7 @@ def test_report_gives_the_fields_that_programs_read(cli):
 def test_the_answer_comes_first_on_one_screen_and_the_next_commands_run(cli):
     lines = cli("report job.trace", on(one_read(), 1)).splitlines()
     assert lines[0].startswith("This job took")
-    assert len(lines) <= 32
+    assert len(lines) <= 35
     commands = [line.removeprefix("Next: dasklimits ") for line in lines if "Next: " in line]
     assert "with the changes" in cli(commands[0])
     assert "Per added thread" in cli(commands[1])
