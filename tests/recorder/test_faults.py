@@ -6,6 +6,7 @@ import pickle
 import signal
 import subprocess
 import sys
+import threading
 import time
 from pathlib import Path
 from types import SimpleNamespace
@@ -255,6 +256,19 @@ def test_a_hook_that_raises_marks_the_trace(client, recorded, monkeypatch, hook)
     results = []
     trace = recorded(client, lambda: results.append(client.submit(abs, -3, pure=False).result()))
     assert results == [3] and "failed with ZeroDivisionError" in trace.problems[0]
+
+
+def test_the_sampler_ends_quietly_with_the_workers_loop(monkeypatch, until):
+    def gone():
+        raise OSError(errno.EINVAL, "no such clock")
+
+    raised, before = [], set(threading.enumerate())
+    monkeypatch.setattr(threading, "excepthook", raised.append)
+    sampler = remote("sampler").Sampler(gone)
+    started = [t for t in set(threading.enumerate()) - before if t.name == "dasklimits-sampler"]
+    sampler.wake()
+    until(lambda: not started[0].is_alive())
+    assert not raised
 
 
 def test_a_moved_internal_is_named_at_attach_time(client, pool, monkeypatch):

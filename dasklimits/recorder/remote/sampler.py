@@ -109,7 +109,10 @@ class Sampler:
         while not self._stopped:
             self._wake.wait()
             self._wake.clear()
-            self._sample_until_idle(jitter)
+            try:
+                self._sample_until_idle(jitter)
+            except OSError:  # the worker's loop thread has ended, and its clock with it
+                return
             self.parked = True
             if self.running:
                 self.wake()
