@@ -1,8 +1,6 @@
 import os
 import signal
 import socket
-import subprocess
-import sys
 import time
 import warnings
 from contextlib import suppress
@@ -11,6 +9,7 @@ from urllib.request import urlopen
 import psutil
 
 from dasklimits.pools.connect import open_pool
+from tests.pools.terminal_job import start_as_from_a_terminal
 
 INTERRUPTED = """
 import subprocess
@@ -57,15 +56,7 @@ def test_the_pool_is_on_loopback_and_moves_quietly_off_a_taken_port(capsys):
 
 def test_ctrl_c_leaves_no_process_and_no_traceback(tmp_path):
     (tmp_path / "job.py").write_text(INTERRUPTED)
-    job = subprocess.Popen(
-        [sys.executable, "job.py"],
-        cwd=tmp_path,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        text=True,
-        start_new_session=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-    )
+    job = start_as_from_a_terminal(tmp_path, "job.py")
     while len(list(tmp_path.glob("started-*"))) < 2:
         assert job.poll() is None, job.stderr.read()
         time.sleep(0.05)

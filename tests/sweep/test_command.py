@@ -1,8 +1,6 @@
 import json
 import os
 import signal
-import subprocess
-import sys
 import time
 
 import pytest
@@ -10,6 +8,7 @@ from click.testing import CliRunner
 
 from dasklimits.cli import main
 from dasklimits.trace import load
+from tests.pools.terminal_job import start_as_from_a_terminal
 
 JOB = """
 import sys, time
@@ -93,14 +92,8 @@ def test_an_interrupted_sweep_reports_its_finished_runs(tmp_path):
     (tmp_path / "job.py").write_text(JOB + stall)
     runs = tmp_path / "runs"
     runs.touch()
-    job = subprocess.Popen(
-        [sys.executable, "-m", "dasklimits", "sweep", "job.py", "--no-warm-up", "--json"],
-        cwd=tmp_path,
-        stdout=subprocess.PIPE,
-        stderr=subprocess.PIPE,
-        text=True,
-        start_new_session=True,
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    job = start_as_from_a_terminal(
+        tmp_path, "-m", "dasklimits", "sweep", "job.py", "--no-warm-up", "--json"
     )
     while len(runs.read_text().splitlines()) < 2:
         assert job.poll() is None, job.stderr.read()
