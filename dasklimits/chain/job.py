@@ -69,13 +69,15 @@ class Chain:
 def prepare(client: Client) -> Capacity:
     """Have the pool import what the tasks need, and learn its size."""
     try:
-        workers = list(on_workers(client, _warm_worker).values())
-        client.run_on_scheduler(_warm_scheduler)
+        # By name, because a function of ours could not be unpickled where the import fails.
+        on_workers(client, exec, f"import {__name__}", {})
+        client.run_on_scheduler(exec, f"import {__name__}", {})
     except ImportError as error:
         raise LimitsError(
             f"The pool cannot run the chain: {error}. "
             "Install this version of dasklimits on its scheduler and its workers."
         ) from None
+    workers = list(on_workers(client, _warm_worker).values())
     if not workers:
         raise LimitsError("The pool has no workers. Start one, then run this again.")
     limits = [memory // threads for threads, memory in workers if memory]
@@ -237,7 +239,3 @@ def _warm_worker(dask_worker: Any) -> tuple[int, int]:
 
     pyarrow.array([0]).to_numpy()  # Arrow imports pandas on its first use
     return dask_worker.state.nthreads, dask_worker.memory_manager.memory_limit or 0
-
-
-def _warm_scheduler() -> None:
-    """Unpickling this function imports the chain, as unpickling the graph would."""

@@ -82,5 +82,5 @@ def _verdict(growth: Growth) -> str:
     where = "" if growth.verdict == "fixed" else f" Most of the growth is in {growth.grows_most}."
     return (
         f"Serial time {answer}: {growth.rows_ratio:,.0f} times the rows took "
-        f"{growth.serial_ratio:.1f} times the serial time.{where}"
+        f"{growth.serial_ratio:.2f} times the serial time.{where}"
     )

@@ -81,7 +81,7 @@ def test_several_row_counts_are_each_measured(chain):
     [
         (100_000, 1.2, "Serial time stays fixed"),
         (100_000, 9, "more slowly than the rows"),
-        (100_000, 190, "in step with the rows: 100 times the rows took 95.5 times"),
+        (100_000, 190, "in step with the rows: 100 times the rows took 95.50 times"),
         (1_500, 9, "too close"),
     ],
 )

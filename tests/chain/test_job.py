@@ -19,6 +19,7 @@ from dasklimits.chain.planning import Capacity, make_plan
 from dasklimits.chain.query import Query
 from dasklimits.chain.sample import sample_data, sample_tables
 from dasklimits.chain.schema import read_schema
+from dasklimits.errors import LimitsError
 
 
 def small_pool(workers, threads):
@@ -108,6 +109,17 @@ def test_a_lost_worker_changes_neither_the_table_nor_the_counts(sample, tmp_path
     expected = next(sample_tables(3199)).to_pandas().groupby("region", observed=True).m3.sum()
     assert list(pd.read_parquet(tmp_path / "out.parquet")["sum"]) == pytest.approx(list(expected))
     assert (facts["rows"], facts["shuffled_records"]) == (3199, 40)
+
+
+def test_a_worker_without_the_package_is_named(client, sample, tmp_path):
+    hide = "import sys; sys.hidden = sys.modules[name]; sys.modules[name] = None"
+    module = {"name": "dasklimits.chain.job"}
+    client.run(exec, hide, module)
+    try:
+        with pytest.raises(LimitsError, match="Install this version of dasklimits"):
+            Chain(client, sample, tmp_path / "out.parquet")
+    finally:
+        client.run(exec, "import sys; sys.modules[name] = sys.hidden", module)
 
 
 def test_a_key_hashes_alike_in_every_process_and_beside_any_other_key():
