@@ -46,6 +46,6 @@ def view(job: Job, snapshot: Snapshot) -> dict[str, Any]:
         | figures_timeline.busy_state(tally, timeline)
     )
     return {
-        "parts": {"summary": parts.summary(job, tally, problems), "table": parts.steps(tally)},
+        "parts": {"summary": parts.summary(job, tally, problems), "table": parts.steps(job, tally)},
         "figures": state if tally.tasks else None,
     }

@@ -113,7 +113,7 @@ _MARKERS = (
 
 
 def fills(*colours: str) -> Iterator[Fill]:
-    """Fills for categories in order of weight. An odd number of colours repeats latest."""
+    """Fills for categories in order of weight."""
     return map(Fill, itertools.cycle(colours), itertools.cycle(_HATCHES))
 
 
@@ -123,7 +123,7 @@ def frame(name: str, x_label: str, y_label: str = "", **options: Any) -> Any:
         options[f"{each}_range"] = Range1d(start=1, end=2, name=f"{name}.{each}")
     options = {"tools": "", "toolbar_location": None, "outline_line_color": None} | options
     plot = figure(name=name, sizing_mode="stretch_both", **options)
-    plot.update(border_fill_color=None, min_border_right=18, min_border_top=8)
+    plot.update(min_border_right=18, min_border_top=8)
     plot.toolbar.logo = None
     plot.grid.grid_line_color = RULE
     for axis, label in ((plot.xaxis[0], x_label), (plot.yaxis[0], y_label)):

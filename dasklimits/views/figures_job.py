@@ -145,7 +145,9 @@ def cause_fills(curve: Sequence[Point]) -> dict[str, Fill]:
     weights: Counter[str] = Counter()
     for point in curve:
         weights.update(shares(point))
-    styles = figures.fills(figures.SKY, figures.GREEN, figures.PURPLE, figures.GREY, figures.ORANGE)
+    styles = figures.fills(
+        figures.SKY, figures.GREEN, figures.PURPLE, figures.GREY, figures.ORANGE, figures.BLUE
+    )
     names = dict.fromkeys([USEFUL, *(name for name, _ in weights.most_common())])
     return {name: _CAUSES.get(name) or next(styles) for name in names}
 

@@ -44,7 +44,7 @@ def analysis_page(analysis: Analysis, blocks: Sequence[Block] = ()) -> str:
         losses=figures_job.draw_losses(curve),
         steps=figures_job.draw_steps(tally),
         busy=busy.filled({"busy": figures_timeline.alignment(timeline)}),
-        steps_table=_without(tables.steps_table(tally, figures_graph.MOST_STEPS), "Kind", "Stage"),
+        steps_table=without(tables.steps_table(tally, figures_graph.MOST_STEPS), "Kind", "Stage"),
         timeline=figures_timeline.draw_timeline(tally, timeline),
         graph=figures_graph.lay_out(tally),
     )
@@ -71,10 +71,11 @@ def _drawn(blocks: Sequence[Block]) -> list[Text | Table | figures.Drawing]:
     ]
 
 
-def _without(table: Table, *columns: str) -> Table:
+def without(table: Table, *columns: str) -> Table:
     kept = [at for at, column in enumerate(table.columns) if column not in columns]
     rows = [[row[at] for at in kept] for row in table.rows]
-    return Table(table.title, [table.columns[at] for at in kept], rows)
+    words = [place for place, at in enumerate(kept) if at in table.words]
+    return Table(table.title, [table.columns[at] for at in kept], rows, words)
 
 
 def _recommended(analysis: Analysis, curve: Sequence[Point]) -> int:
@@ -98,7 +99,9 @@ def _environment() -> jinja2.Environment:
         trim_blocks=True,
     )
     formats = (units.seconds, units.times, units.percent, units.size, units.counted, pool_name)
-    environment.filters.update({format.__name__: format for format in formats}, shell=shlex.join)
+    environment.filters.update(
+        {format.__name__: format for format in formats}, without=without, shell=shlex.join
+    )
     environment.globals.update(asset=_asset, tables=tables, layout=figures_graph)
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":")}
     return environment

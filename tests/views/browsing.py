@@ -73,7 +73,7 @@ def watch_a_job(page, url, client):
     visit(page, url)
     wait_for_tasks(page, 7)
     assert page.inner_text("#status .badge") == "running"
-    assert "score" not in page.inner_text("#table")
+    assert not re.search("score|critical path", page.inner_text("#table"))
     assert not page.locator("#summary .warning").count()
     before = figures()
 
