@@ -14,7 +14,11 @@ settings.load_profile("seeded")
 def pool():
     """Four worker processes of one thread, shared by every test that leaves them as they were."""
     with LocalCluster(
-        n_workers=4, threads_per_worker=1, host="127.0.0.1", dashboard_address=None
+        n_workers=4,
+        threads_per_worker=1,
+        host="127.0.0.1",
+        dashboard_address="127.0.0.1:0",
+        scheduler_kwargs={"dashboard": False},
     ) as cluster:
         yield cluster
 
