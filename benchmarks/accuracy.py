@@ -19,7 +19,6 @@ from pathlib import Path
 from statistics import median
 
 import click
-import cloudpickle
 from distributed import Client
 
 from benchmarks import accuracy_jobs, accuracy_late_jobs, baselines
@@ -35,10 +34,8 @@ QUOTA = 0.25
 LARGE = ((4, 1), (8, 1), (4, 4), (8, 4))
 SMALL = ((1, 1), (2, 1), (1, 2), (4, 1), (2, 4))
 FRESH_SCRIPT = """
-import cloudpickle
 from distributed import Client
 from benchmarks import accuracy_jobs
-cloudpickle.register_pickle_by_value(accuracy_jobs)
 accuracy_jobs.FRESH[{name!r}](Client())
 """
 
@@ -76,6 +73,12 @@ def compose_pool(workers, threads):
         compose("up", "-d", "--scale", f"worker={workers}")
         with Client("tcp://127.0.0.1:8786") as client:
             client.wait_for_workers(workers, timeout=120)
+            # The containers have this folder mounted, and import the jobs from it.
+            importable = (
+                f"import sys; sys.path.append({os.getcwd()!r}); import {accuracy_jobs.__name__}"
+            )
+            client.run_on_scheduler(exec, importable, {})
+            client.run(exec, importable, {})
             yield client
     finally:
         compose("down", "--timeout", "1")
@@ -190,8 +193,6 @@ def summarise(title, points, regrets):
 @click.option("--score-only", is_flag=True, help="Score what the folder already holds.")
 @click.option("--repeat", default=3)
 def main(names, folder, score_only, repeat):
-    cloudpickle.register_pickle_by_value(accuracy_jobs)
-    cloudpickle.register_pickle_by_value(accuracy_late_jobs)
     with tempfile.TemporaryDirectory() as scratch:
         folder, names = folder or Path(scratch), names or list(SUITES)
         for name in () if score_only else names:

@@ -15,7 +15,7 @@ from dasklimits.trace.model import Flags, Ints
 
 # Dask's `default-task-durations` marks these as too quick to steal.
 NEVER_STOLEN = {"rechunk-split", "split-shuffle", "split-taskshuffle", "split-stage"}
-_TYPES = {int: np.int64, float: np.float64, bool: np.bool_}
+_TYPES: dict[Any, type] = {int: np.int64, float: np.float64, bool: np.bool_}
 _RECORDS = {
     "world": engine.World,
     "tasks": engine.Task,
@@ -46,7 +46,7 @@ def lay_out(job: Job, pool: Pool, seed: int, steal_phase_s: float) -> State:
     fetches = min((MOST_STEALS + 2) * len(nodes.inputs), len(nodes) * workers)
     replicas = len(nodes) + fetches + workers * int(np.sum(tasks["worker"] == NONE))
     events = 3 * placings + 6 * fetches + replicas + len(job.client) * 2 + 8
-    events += 4 * SHUFFLE_COMMS * np.count_nonzero(nodes.shuffled)
+    events += 4 * SHUFFLE_COMMS * int(np.count_nonzero(nodes.shuffled))
 
     rows, submitted, freed = _submissions(job)
     parts: dict[str, Any] = {

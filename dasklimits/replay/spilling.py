@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dasklimits.replay.durations import groups_of
-from dasklimits.trace.model import Floats, Trace
+from dasklimits.trace.model import Floats, Ints, Trace
 
 # Dask logs any store or load of over 5 ms as disk time, also a mere stall. A worker that holds
 # less than this share of its memory limit has nothing worth spilling.
@@ -44,12 +44,12 @@ def measure_spilling(trace: Trace) -> Spilling:
     )
 
 
-def _bytes_by(moments: Floats, times: Floats, nbytes: Floats) -> Floats:
+def _bytes_by(moments: Floats, times: Floats, nbytes: Ints) -> Floats:
     order = np.argsort(times)
     totals = np.concatenate([[0.0], np.cumsum(nbytes[order])])
     return totals[np.searchsorted(times[order], moments, side="right")]
 
 
-def _per_byte(seconds: Floats, nbytes: Floats) -> float:
+def _per_byte(seconds: Floats, nbytes: Ints) -> float:
     paid = (seconds > 0) & (nbytes > 100_000)
     return float(seconds[paid].sum() / max(nbytes[paid].sum(), 1))
