@@ -62,7 +62,8 @@ def test_the_python_examples_run(started, name, tmp_path):
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_commands_parse_and_links_lead_somewhere(page):
+def test_commands_parse_and_links_lead_somewhere(page, started, monkeypatch):
+    monkeypatch.chdir(started[0])
     for name, *args in commands(page):
         command = main.get_command(click.Context(main), name)
         assert command or name == "--help", name
