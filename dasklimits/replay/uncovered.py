@@ -40,8 +40,10 @@ def uncovered(trace: Trace, nodes: Nodes, client: Client) -> Iterator[str]:
         )
     if (tasks.nbytes[tasks.worker < 0] > 10 * LARGE_BYTES).any():
         yield "Large data was broadcast; the replay does not lengthen that for more workers."
-    large_inputs = (tasks.nbytes[tasks.inputs] > 10 * LARGE_BYTES).any()
-    if large_inputs and not (trace.transfers.nbytes >= LARGE_BYTES).any():
+    # A large result stays where it is unless it has several users, or its user needs several.
+    large = nodes.nbytes[nodes.inputs] > 10 * LARGE_BYTES
+    may_cross = any(len(np.unique(end[large])) < large.sum() for end in (nodes.inputs, nodes.users))
+    if may_cross and not (trace.transfers.nbytes >= LARGE_BYTES).any():
         yield (
             "No large result crossed between workers, so their bandwidth is assumed. "
             "A recording on more workers may measure it."

@@ -142,6 +142,12 @@ def test_a_stall_that_dask_logs_as_disk_time_is_no_spill():
     assert not replay(trace, 1).spills
 
 
+@pytest.mark.parametrize(("edges", "said"), [([(0, 2), (1, 3)], False), ([(0, 3), (1, 3)], True)])
+def test_an_assumed_bandwidth_is_named_only_where_large_results_may_cross(edges, said):
+    job = build_job([made_trace([0.1] * 4, edges, nbytes=10**8)])
+    assert any("bandwidth is assumed" in sentence for sentence in job.uncovered) == said
+
+
 def test_users_share_the_pool():
     job = build_job([made_trace([0.1] * 16)])
     assert simulate(for_users(job, 3), Pool(4)).wall_s == approx(1.2, rel=0.05)
