@@ -2,13 +2,16 @@
 
 import dataclasses
 import graphlib
+from collections.abc import Callable
 
 import numpy as np
 
 from dasklimits.errors import LimitsError
 from dasklimits.replay.durations import groups_of
 from dasklimits.replay.job import Nodes
-from dasklimits.trace.model import Ints, Trace
+from dasklimits.trace.model import Flags, Ints, Trace
+
+ASKING_S = 0.003
 
 
 def cut_parents(trace: Trace, nodes: Nodes) -> Nodes:
@@ -21,6 +24,7 @@ def cut_parents(trace: Trace, nodes: Nodes) -> Nodes:
     source = list(range(len(nodes)))
     start, held = nodes.recorded_start.tolist(), nodes.recorded_s.tolist()
     inputs = {row: set(part.tolist()) for row, part in enumerate(_input_lists(nodes))}
+    rejoined = _rejoining(trace, np.isin(np.arange(len(tasks)), parent_of))
     launched_by: dict[int, int] = {}
     first_piece: dict[int, int] = {}
     for parent, children in groups_of(parent_of):
@@ -36,6 +40,7 @@ def cut_parents(trace: Trace, nodes: Nodes) -> Nodes:
             awaited = members[members < parent]
             inputs[piece], inputs[parent] = inputs[parent], {piece, *awaited.tolist()}
             now = min(tasks.reported[awaited].max(initial=sent), end)
+            now = min(rejoined(tasks.worker[parent], now), end)
         start[parent], held[parent] = now, end - now
     for child, piece in launched_by.items():
         inputs[first_piece.get(child, child)].add(piece)
@@ -66,6 +71,25 @@ def cut_parents(trace: Trace, nodes: Nodes) -> Nodes:
         nbytes=cut.nbytes * is_last,
         wanted=cut.wanted & is_last,
     )
+
+
+def _rejoining(trace: Trace, is_parent: Flags) -> Callable[[int, float], float]:
+    """When a parent that had its results got a thread back, for which it may have had to wait."""
+    tasks = trace.tasks
+    starts, stops = {}, {}
+    for worker, rows in groups_of(np.where(is_parent | ~(tasks.duration > 0), -1, tasks.worker)):
+        starts[worker] = np.sort(tasks.start[rows])
+        stops[worker] = np.sort(tasks.start[rows] + tasks.duration[rows])
+
+    def rejoined(worker: int, now: float) -> float:
+        if worker not in starts:
+            return now
+        # The parent asks just after its results, when the worker has begun its next task.
+        ended = np.searchsorted(stops[worker], now + ASKING_S)
+        running = np.searchsorted(starts[worker], now + ASKING_S) - ended
+        return stops[worker][ended] if running >= trace.workers[worker].threads else now
+
+    return rejoined
 
 
 def _input_lists(nodes: Nodes) -> list[Ints]:

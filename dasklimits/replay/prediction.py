@@ -18,7 +18,7 @@ NOISE_BELOW, NOISE_ABOVE = 0.02, 0.035
 
 # One replay in each forecast meets a machine on a good day, and one on a bad day: the factors on
 # the tasks' CPU time, and on what Dask itself costs.
-PACES = {1: (0.95, 0.85), 2: (1.07, 1.3)}
+PACES = {1: (0.96, 0.85), 2: (1.05, 1.3)}
 _PACED = (
     "scheduler_task_s",
     "scheduler_batch_s",
