@@ -1,6 +1,6 @@
 """Does a sweep of users recover a job's serial time, and does `predict --users` match the sweep?
 
-    python benchmarks/users.py
+    python -m benchmarks.users
 
 The job's tasks sleep, so that four workers behave like four cores on any machine.
 """
