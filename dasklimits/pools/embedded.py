@@ -40,9 +40,13 @@ def embedded_pool(
     threads = _count("threads", threads)
     check_room(workers)
     with ExitStack() as stack:
+        # Programs that tasks started would outlive their workers. They are listed before the pool
+        # closes and ended after it: ended sooner, they would free their threads to start more.
+        programs: list[psutil.Process] = []
+        stack.callback(_end, programs)
         with working(f"Starting {counted(workers, 'worker')}"), _interrupts_held():
             cluster = stack.enter_context(_start(workers, threads, dashboard))
-        stack.callback(_end_task_programs, cluster)
+        stack.callback(lambda: programs.extend(_task_programs(cluster)))
         yield stack.enter_context(Client(cluster))
 
 
@@ -98,18 +102,25 @@ def _interrupts_held() -> Iterator[None]:
         signal.pthread_sigmask(signal.SIG_SETMASK, before)
 
 
-def _end_task_programs(cluster: LocalCluster) -> None:
-    """End the programs that tasks started, which would outlive their workers."""
+def _task_programs(cluster: LocalCluster) -> Iterator[psutil.Process]:
     for nanny in cluster.workers.values():
         if nanny.pid and nanny.status == Status.running:
-            end_descendants(nanny.pid)
+            with suppress(psutil.Error):
+                yield from psutil.Process(nanny.pid).children(recursive=True)
 
 
 def end_descendants(pid: int) -> None:
     with suppress(psutil.Error):
-        for child in psutil.Process(pid).children(recursive=True):
-            with suppress(psutil.Error):
-                child.kill()
+        _end(psutil.Process(pid).children())
+
+
+def _end(processes: list[psutil.Process]) -> None:
+    """With their descendants. Each is stopped first, so that it cannot start another unseen."""
+    for process in processes:
+        with suppress(psutil.Error):
+            process.suspend()
+            _end(process.children())
+            process.kill()
 
 
 class _Worker(Worker):
