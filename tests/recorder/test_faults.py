@@ -1,6 +1,8 @@
 """The job keeps its own result or exception, and the trace is right or says why it is not."""
 
 import errno
+import gc
+import io
 import os
 import pickle
 import signal
@@ -63,6 +65,30 @@ def test_a_rescheduled_task_is_one_attempt(client, recorded, tmp_path):
 
     task = first_times(tmp_path / "n", 1, elsewhere)
     assert len(recorded(client, lambda: client.submit(task).result()).tasks) == 1
+
+
+def test_a_recording_leaves_no_garbage_that_can_deadlock_a_worker(own_pool):
+    """Python 3.11 hangs if Dask's profiler sets off the collection of either kind."""
+
+    def hazards():
+        gc.collect()
+        return [
+            repr(thing)
+            for thing in gc.garbage
+            if isinstance(thing, threading.local | io.FileIO)
+            and not getattr(thing, "closed", False)
+        ]
+
+    def open_files():
+        return [os.path.realpath(file) for file in Path("/proc/self/fd").glob("*")]
+
+    client = own_pool(1, processes=True)
+    client.run(lambda: (gc.collect(), gc.set_debug(gc.DEBUG_SAVEALL)))
+    for divisor in (1, 0):
+        with record():
+            wait(client.submit(divmod, 1, divisor))
+    assert list(client.run(hazards).values()) == [[]]
+    assert "schedstat" not in str(client.run(open_files))
 
 
 def test_only_a_cancelled_task_that_had_started_is_an_attempt(own_pool, recorded, until):

@@ -12,6 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from time import perf_counter
 from typing import Any
+from weakref import WeakSet
 
 import distributed.worker
 from distributed import Scheduler, Semaphore, Worker, WorkerPlugin
@@ -28,6 +29,8 @@ logger = logging.getLogger("dasklimits")
 _pack = PACK["probed"]
 _probes: dict[Any, "Probe"] = {}  # by worker: one process may hold several
 _patches = Patches()
+# Keep this the only threading.local. Python 3.11 deadlocks when its collector frees one while
+# Dask's profiler reads the threads' frames (CPython issue 106883).
 _current = threading.local()
 
 
@@ -39,6 +42,7 @@ class Probe(WorkerPlugin):
         self._worker = worker
         self._patches = Patches()
         self._sampler: Sampler | None = None
+        self._threads: WeakSet[TaskThread] = WeakSet()
         try:
             self._start()
         except Exception:
@@ -47,7 +51,6 @@ class Probe(WorkerPlugin):
 
     def _start(self) -> None:
         worker = self._worker
-        self._threads = threading.local()
         self._loop_cpu = cpu_clock()
         self._loop_counted = self._loop_cpu()
         servers = [*Scheduler._instances, *Worker._instances]
@@ -66,7 +69,8 @@ class Probe(WorkerPlugin):
             _patches.undo()
         if self._sampler:
             self._sampler.stop()
-        self._threads = threading.local()
+        while self._threads:
+            self._threads.pop().close()
 
     async def _announce(self, description: dict[str, Any]) -> None:
         while self._worker in _probes and self._worker.status == Status.init:
@@ -90,10 +94,10 @@ class Probe(WorkerPlugin):
         return sized
 
     def begin(self, key: Any) -> TaskThread:
-        try:
-            thread = self._threads.own
-        except AttributeError:
-            thread = self._threads.own = TaskThread()
+        thread = getattr(_current, "own", None)
+        if thread is None or thread.closed:
+            thread = _current.own = TaskThread()
+            self._threads.add(thread)
         sampler = self._sampler
         assert sampler
         _current.thread = thread

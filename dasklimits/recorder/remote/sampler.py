@@ -39,7 +39,7 @@ class TaskThread:
         self.ident = threading.get_ident()
         self.key: Any = None
         self._waited = self._read_at = self._cpu_before = 0.0
-        self._trivial = False
+        self._trivial = self.closed = False
         self.start = self.native_cpu = self.gil_samples = self.gil_held = 0.0
         self.extras: dict[str, Any] = {}
         self._buffer = ctypes.create_string_buffer(96)
@@ -49,9 +49,13 @@ class TaskThread:
         except OSError:
             pass
 
-    def __del__(self) -> None:
-        if self._schedstat:
-            self._schedstat.close()
+    def close(self) -> None:
+        self.closed = True
+        schedstat, self._schedstat = self._schedstat, None
+        if schedstat:
+            schedstat.close()
+
+    __del__ = close
 
     def begin(self, key: Any) -> None:
         """Reading the run queue costs more than a trivial task, so a row of those shares a read."""
