@@ -5,39 +5,28 @@
 Each job is recorded once, then really run, unrecorded, on every other pool of its suite.
 """
 
-import gc
 import json
 import os
-import random
-import subprocess
 import sys
 import tempfile
-import time
-from contextlib import contextmanager, nullcontext
+from collections.abc import Callable
+from contextlib import ExitStack
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
 
 import click
-from distributed import Client
 
 from benchmarks import accuracy_jobs, accuracy_late_jobs, baselines
-from dasklimits import record
+from benchmarks.accuracy_pools import on_compose, on_fresh, on_warm
 from dasklimits.analysis.sizing import size_pool
 from dasklimits.analysis.study import Study
-from dasklimits.pools.embedded import embedded_pool
 from dasklimits.replay import Pool, build_job, forecast
 from dasklimits.trace import load
 
 CORES = os.cpu_count()
-QUOTA = 0.25
 LARGE = ((4, 1), (8, 1), (4, 4), (8, 4))
 SMALL = ((1, 1), (2, 1), (1, 2), (4, 1), (2, 4))
-FRESH_SCRIPT = """
-from distributed import Client
-from benchmarks import accuracy_jobs
-accuracy_jobs.FRESH[{name!r}](Client())
-"""
 
 
 @dataclass(frozen=True)
@@ -46,93 +35,39 @@ class Suite:
     pools: tuple
     recorded_on: tuple = ((2, 1),)
     cpu: bool = False
-    compose: bool = False
-    fresh: bool = False  # each run is `dasklimits run` on a new pool, whose workers must import
+    runner: Callable = on_warm
 
 
 SUITES = {
     "sleeping": Suite(accuracy_jobs.SLEEPING, LARGE),
     "cpu": Suite(accuracy_jobs.CPU, SMALL, ((2, 1), (1, 1)), cpu=True),
-    "compose": Suite(accuracy_jobs.QUOTA, ((1, 1), (3, 1), (4, 1), (6, 1)), compose=True),
-    "fresh": Suite(accuracy_jobs.FRESH, ((1, 4), (4, 1), (8, 1), (4, 4)), fresh=True),
+    "compose": Suite(accuracy_jobs.QUOTA, ((1, 1), (3, 1), (4, 1), (6, 1)), runner=on_compose),
+    "fresh": Suite(accuracy_jobs.FRESH, ((1, 4), (4, 1), (8, 1), (4, 4)), runner=on_fresh),
     "late-sleeping": Suite(accuracy_late_jobs.SLEEPING, LARGE),
     "late-cpu": Suite(accuracy_late_jobs.CPU, SMALL, ((2, 1), (1, 1)), cpu=True),
 }
 
 
-@contextmanager
-def compose_pool(workers, threads):
-    """The compose pool on its usual ports, each worker held to a fraction of a core."""
-    env = os.environ | {"DASKLIMITS_CPUS": str(QUOTA), "DASKLIMITS_THREADS": str(threads)}
-
-    def compose(*args):
-        command = ["docker-compose", "-p", "limits-accuracy", *args]
-        subprocess.run(command, env=env, check=True, capture_output=True)
-
-    try:
-        compose("up", "-d", "--scale", f"worker={workers}")
-        with Client("tcp://127.0.0.1:8786") as client:
-            client.wait_for_workers(workers, timeout=120)
-            # The containers have this folder mounted, and import the jobs from it.
-            importable = (
-                f"import sys; sys.path.append({os.getcwd()!r}); import {accuracy_jobs.__name__}"
-            )
-            client.run_on_scheduler(exec, importable, {})
-            client.run(exec, importable, {})
-            yield client
-    finally:
-        compose("down", "--timeout", "1")
-
-
-def as_if_fresh(client):
-    """Let the last job drain, and make the scheduler forget how long its steps took."""
-    gc.collect()
-    while client.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.tasks)):
-        time.sleep(0.02)
-    client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.task_prefixes.clear())
-    time.sleep(random.uniform(0.02, 0.1))
-
-
-@contextmanager
-def runner(suite, pool):
-    """A function that runs a job on this pool, perhaps into a trace, and gives its seconds."""
-
-    def on_fresh_pool(name, trace=None):
-        script, trace = scratch / "job.py", trace or scratch / "job.trace"
-        script.write_text(FRESH_SCRIPT.format(name=name))
-        options = [f"--workers={pool[0]}", f"--threads={pool[1]}", f"--trace={trace}"]
-        command = [sys.executable, "-m", "dasklimits", "run", *options, script]
-        subprocess.run(command, check=True, capture_output=True)
-        return load(trace).wall_s
-
-    def on_warm_pool(name, trace=None):
-        as_if_fresh(client)
-        with record(trace, client=client) if trace else nullcontext():
-            began = time.perf_counter()
-            suite.jobs[name](client)
-            return time.perf_counter() - began
-
-    if suite.fresh:
-        with tempfile.TemporaryDirectory() as name:
-            scratch = Path(name)
-            yield on_fresh_pool
-        return
-    with compose_pool(*pool) if suite.compose else embedded_pool(*pool, dashboard=False) as client:
-        accuracy_jobs.warm_pool(client, collections=not suite.compose)
-        yield on_warm_pool
-
-
 def measure(suite, folder, repeat):
+    """A job's recording falls among its real runs, so both meet the machine at a like speed."""
     folder.mkdir(parents=True, exist_ok=True)
     runs = {name: {} for name in suite.jobs}
-    for pool in dict.fromkeys(suite.recorded_on + suite.pools):
-        label = "{}x{}".format(*pool)
-        print(f"{folder.name}: running on {label}", file=sys.stderr)
-        with runner(suite, pool) as run:
-            for name in suite.jobs if pool in suite.recorded_on else ():
-                run(name, folder / f"{name}.{label}.trace")
-            for name in list(suite.jobs) * repeat if pool in suite.pools else ():
-                runs[name].setdefault(label, []).append(run(name))
+    first = [(pool, False) for pool in suite.pools if pool not in suite.recorded_on]
+    later = [(pool, False) for pool in suite.pools * repeat]
+    for turn in first:
+        later.remove(turn)
+    turns = first + [(pool, True) for pool in suite.recorded_on] + later
+    with ExitStack() as stack:
+        pools = dict.fromkeys(suite.recorded_on + suite.pools)
+        run_on = {pool: stack.enter_context(suite.runner(pool)) for pool in pools}
+        for name, job in suite.jobs.items():
+            print(f"{folder.name}: {name}", file=sys.stderr)
+            for pool, recorded in turns:
+                label = "{}x{}".format(*pool)
+                if recorded:
+                    run_on[pool](job, folder / f"{name}.{label}.trace")
+                else:
+                    runs[name].setdefault(label, []).append(run_on[pool](job))
     (folder / "runs.json").write_text(json.dumps(runs))
 
 

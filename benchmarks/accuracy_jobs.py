@@ -104,23 +104,24 @@ def stencil(client):
 
 
 def random_graph(seed, layers=6, widest=40, longest=0.08):
-    def run(client):
-        rng = random.Random(seed)
-        made, last = [], []
-        for layer in range(layers):
-            seconds, name = rng.uniform(0.015, longest), f"layer{'abcdefghijkl'[layer]}"
-            last = [
-                task(
-                    name,
-                    seconds * rng.uniform(0.5, 1.5),
-                    *rng.sample(last, min(len(last), rng.randint(1, 3))),
-                )
-                for _ in range(rng.randint(3, widest))
-            ]
-            made += last
-        task("end", 0.01, *made).compute()
+    return functools.partial(run_random_graph, seed, layers, widest, longest)
 
-    return run
+
+def run_random_graph(seed, layers, widest, longest, client):
+    rng = random.Random(seed)
+    made, last = [], []
+    for layer in range(layers):
+        seconds, name = rng.uniform(0.015, longest), f"layer{'abcdefghijkl'[layer]}"
+        last = [
+            task(
+                name,
+                seconds * rng.uniform(0.5, 1.5),
+                *rng.sample(last, min(len(last), rng.randint(1, 3))),
+            )
+            for _ in range(rng.randint(3, widest))
+        ]
+        made += last
+    task("end", 0.01, *made).compute()
 
 
 def array_anomaly(client):
