@@ -4,7 +4,7 @@ import dataclasses
 
 import numpy as np
 
-from dasklimits.trace.model import Step, Submissions, Tasks, Trace, Transfers, Worker
+from dasklimits.trace.model import Step, Submissions, Tasks, Trace, Transfers, Waits, Worker
 
 
 def made_trace(duration, edges=(), step=0, names=None, **columns) -> Trace:
@@ -30,6 +30,7 @@ def made_trace(duration, edges=(), step=0, names=None, **columns) -> Trace:
         "reported": reported,
         "released": np.inf,
         "wanted": np.bincount(inputs, minlength=count) == 0,
+        "wait": -1,
         "order": np.arange(count),
         "group": step,
         "group_size": sizes[step],
@@ -50,6 +51,7 @@ def made_trace(duration, edges=(), step=0, names=None, **columns) -> Trace:
             2,
             {"sent": ends, "received": ends, "ready": ends, "woke": ends, "parent": -1},
         ),
+        waits=_table(Waits, 0, {}),
         transfers=_table(Transfers, 0, {}),
         steps=tuple(Step(name) for name in names or [f"step{i}" for i in range(len(sizes))]),
         workers=(Worker("0", threads=1),),

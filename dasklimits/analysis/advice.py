@@ -214,7 +214,7 @@ def _client(case: _Case) -> _Advice:
         )
     own_s = np.maximum(job.client.busy_s, job.client.think_s)
     if looped.any() and own_s[~looped].sum() < case.finding.lost_s / 2:
-        rounds = len(np.unique(job.client.awaited[looped])) + 1
+        rounds = len(np.unique(job.awaited[looped])) + 1
         return _Advice(
             "a loop of computes on the client",
             f"The client waited for results {rounds:,} times before it sent more, and {spent}.",

@@ -81,7 +81,7 @@ def loop_rows(job: Job, threads: int) -> Flags:
     A few rounds that each fill the pool are no such loop: what limits them lies within a round.
     """
     nodes, steps = job.nodes, max(len(job.steps.name), 1)
-    round_of = np.cumsum(np.diff(job.client.awaited, prepend=0) > 0)
+    round_of = np.cumsum(np.diff(job.awaited, prepend=0) > 0)
     looped = np.zeros(round_of[-1] + 1, dtype=bool)
     if len(looped) >= _FEW_ROUNDS:
         ran = np.flatnonzero(nodes.submission >= 0)

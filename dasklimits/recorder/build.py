@@ -1,7 +1,7 @@
 """From what the scheduler sent to a Trace. This runs on the client, or off the scheduler's loop."""
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from importlib.metadata import version
 from typing import Any
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from dasklimits.recorder.attempts import Columns, link_repeats, place_in_time, settle_withdrawn
 from dasklimits.recorder.remote import layout
+from dasklimits.recorder.waits import Wait, match_waits
 from dasklimits.trace import model
 from dasklimits.trace.model import Ints, Outcome, Trace
 
@@ -25,15 +26,18 @@ _NOTES = {
 
 @dataclass(frozen=True)
 class Window:
-    """A recording's bounds, and its client's last stretch."""
+    """A recording's bounds, its client's last stretch, and its client's waits."""
 
     start: float
     end: float
     woke: float
     busy: float
+    waits: Sequence[Wait] = ()
+    offset: float = 0.0  # from the clock of the waits to that of the rest
 
     def shifted(self, offset: float) -> "Window":
-        return Window(self.start + offset, self.end + offset, self.woke + offset, self.busy)
+        start, end, woke = self.start + offset, self.end + offset, self.woke + offset
+        return replace(self, start=start, end=end, woke=woke, offset=offset)
 
 
 def build(
@@ -84,11 +88,13 @@ def build(
         _forget_idle_cpu(tasks)
     used, tasks["step"] = np.unique(tasks["step"], return_inverse=True)
     steps = _list(chunks, "steps")
+    waits, tasks["wait"] = match_waits(window.waits, tasks, start - window.offset, wall_s)
 
     return Trace(
         wall_s=wall_s,
         tasks=model.Tasks(**{f.name: tasks[f.name] for f in fields(model.Tasks)}),
         submissions=_submissions(graphs, _table(chunks, "parents"), new_row, window, clock, wall_s),
+        waits=waits,
         transfers=model.Transfers(**transfers),
         steps=tuple(model.Step(*steps[number]) for number in used),
         workers=_workers(workers, first_graph, header["active"], clock),

@@ -3,11 +3,11 @@
 import math
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
 
-from distributed import Client, Event, Future, as_completed
+from distributed import Client, Event, Future, as_completed, futures_of
 from distributed.cfexecutor import ClientExecutor
 from distributed.diagnostics.progressbar import TextProgressBar
 from distributed.worker import thread_state
@@ -17,9 +17,10 @@ from dasklimits.recorder.link import Link
 from dasklimits.recorder.remote.layout import MARK
 from dasklimits.recorder.remote.patches import Patches
 from dasklimits.recorder.remote.sampler import cpu_clock
+from dasklimits.recorder.waits import Wait
 
-# The coroutines that Client.sync runs when it waits for tasks. Others, like scatter, are work.
-_WAITS = frozenset({"_gather", "_result", "_wait", "_exception", "_traceback", "_get"})
+# The futures that a wait was for, given what it returned; and whether any others would have done.
+Naming = Callable[[Any], tuple[Sequence[Any], bool]]
 
 _watches: tuple["Watch", ...] = ()
 _patches = Patches()
@@ -40,6 +41,8 @@ class Watch:
         self._cpu_before = {self._home: time.thread_time()}  # by thread
         self._clients: set[str] = set()
         self._blind = False
+        self._busy = 0.0  # of the stretches before this one
+        self._waits: list[Wait] | None = []  # None after a wait that names no task
         self._start = time.perf_counter()
         self._woke = -math.inf
         self._pauses = 0
@@ -48,7 +51,7 @@ class Watch:
 
     def _begin_stretch(self, now: float) -> None:
         self._since = now
-        self._waited = self._paused = self._paused_after_waking = 0.0
+        self._waited = self._fetching = self._paused = self._paused_after_waking = 0.0
         self._polled: float | None = None
         self._others_waited = False
 
@@ -70,7 +73,7 @@ class Watch:
             if not _watches:
                 _patches.undo()
         end = now - self._paused_after_waking
-        return Window(self._start, end, min(woke, end), busy)
+        return Window(self._start, end, min(woke, end), busy, self._waits or ())
 
     @contextmanager
     def paused(self) -> Iterator[None]:
@@ -110,6 +113,7 @@ class Watch:
                 self._thread = threading.get_ident()
             self._blind |= client.asynchronous or threading.get_ident() != self._thread
             woke, busy = self._stretch(now)
+            self._busy += busy
             self._begin_stretch(now)
             self.graphs += 1
             self._clients.add(client.id)
@@ -127,15 +131,24 @@ class Watch:
         if not self.graphs:
             return -math.inf, elapsed
         if self._blind or self._others_waited or thread != self._thread:
-            self._woke = now
+            self._woke, self._waits = now, None
             return now, min(used, elapsed)
         return self._woke, min(max(0.0, elapsed - self._waited), elapsed)
 
-    def waited(self, began: float, ended: float) -> None:
+    def waited(
+        self, began: float, ended: float, keys: Sequence[Any] | None = None, any_order: bool = False
+    ) -> None:
         if not self.graphs or self._paused_since is not None:
             return
         if threading.get_ident() == self._thread:
-            self._waited += ended - max(began, self._since, self._woke)
+            began = max(began, self._since, self._woke)
+            if keys is None:
+                self._waits = None
+            elif keys and self._waits is not None:
+                busy = self._busy + began - self._since - self._paused - self._waited
+                self._waits.append(Wait(began, ended, busy, any_order, keys))
+            fetching, self._fetching = self._fetching, 0.0
+            self._waited += max(ended - began - fetching, 0.0)
             self._woke, self._polled, self._paused_after_waking = ended, None, 0.0
         elif getattr(thread_state, "key", None) is None:
             self._others_waited = True
@@ -143,7 +156,7 @@ class Watch:
     def fetched(self, client: Client, seconds: float) -> None:
         """The part of a wait that fetches ready results takes as long on any pool."""
         if client.id in self._clients:
-            self._waited -= seconds
+            self._fetching += seconds
 
     def polled(self, finished: bool) -> None:
         """From the first look at an unfinished future to the last look is a wait."""
@@ -165,8 +178,10 @@ def _install() -> None:
     _patches.wrap(Client, "_send_to_scheduler", _marking)
     _patches.wrap(Client, "sync", _waiting_for_tasks)
     _patches.wrap(Client, "_gather_remote", _fetching)
-    for owner, name in ((as_completed, "__next__"), (Event, "wait"), (TextProgressBar, "__init__")):
-        _patches.wrap(owner, name, _waiting)
+    _patches.wrap(as_completed, "__next__", _taking_one)
+    _patches.wrap(as_completed, "next_batch", _taking_several)
+    _patches.wrap(Event, "wait", _waiting)
+    _patches.wrap(TextProgressBar, "__init__", _waiting)
     _patches.wrap(Future, "done", _polling)
     _patches.wrap(as_completed, "has_ready", _polling)
     _patches.wrap(Future, "status", lambda status: property(_polling(status.fget)))
@@ -185,25 +200,55 @@ def _marking(send: Callable[..., Any]) -> Callable[..., Any]:
     return marked
 
 
-def _waiting(wait: Callable[..., Any]) -> Callable[..., Any]:
+def _waiting(wait: Callable[..., Any], naming: Naming | None = None) -> Callable[..., Any]:
     def timed(*args: Any, **kwargs: Any) -> Any:
-        began = time.perf_counter()
+        began, result = time.perf_counter(), None
         try:
-            return wait(*args, **kwargs)
+            result = wait(*args, **kwargs)
+            return result
         finally:
-            ended = time.perf_counter()
+            ended, keys, any_order = time.perf_counter(), None, False
+            with suppress(Exception):  # such a wait names no task
+                if naming:
+                    futures, any_order = naming(result)
+                    keys = [future.key for future in futures]
             for watch in _watches:
-                watch.waited(began, ended)
+                watch.waited(began, ended, keys, any_order)
 
     return timed
 
 
+def _taken(items: Sequence[Any]) -> tuple[Sequence[Any], bool]:
+    """as_completed gives a future, or a future and its result."""
+    return [item[0] if isinstance(item, tuple) else item for item in items if item], True
+
+
+def _taking_one(take: Callable[..., Any]) -> Callable[..., Any]:
+    return _waiting(take, lambda item: _taken([item]))
+
+
+def _taking_several(take: Callable[..., Any]) -> Callable[..., Any]:
+    return _waiting(take, lambda items: _taken(items or ()))
+
+
 def _waiting_for_tasks(sync: Callable[..., Any]) -> Callable[..., Any]:
-    timed = _waiting(sync)
+    """Client.sync runs these coroutines when it waits for tasks. Others, like scatter, are work."""
 
     def chosen(client: Client, func: Any, *args: Any, **kwargs: Any) -> Any:
-        waits = getattr(func, "__name__", "") in _WAITS
-        return (timed if waits else sync)(client, func, *args, **kwargs)
+        name, first = getattr(func, "__name__", ""), kwargs.get("return_when") == "FIRST_COMPLETED"
+        if name in ("_result", "_exception", "_traceback"):
+            future = func.__self__
+            call = _waiting(sync, lambda _: ([future], False))
+            if future._state and future._state.done():
+                for watch in _watches:
+                    watch.fetched(client, math.inf)
+        elif name == "_gather":
+            call = _waiting(sync, lambda _: (futures_of(args[0]), False))
+        elif name == "_wait":
+            call = _waiting(sync, lambda result: (result.done, first))
+        else:
+            call = _waiting(sync) if name == "_get" else sync
+        return call(client, func, *args, **kwargs)
 
     return chosen
 

@@ -8,13 +8,14 @@ import numpy as np
 
 from dasklimits.errors import LimitsError
 from dasklimits.replay import patterns
+from dasklimits.replay.client import Ties, follow_client
 from dasklimits.replay.durations import Costs, own_costs
-from dasklimits.replay.job import Client, Job, Nodes, Pool, Steps
+from dasklimits.replay.job import Job, Nodes, Pool, Steps
 from dasklimits.replay.nesting import cut_parents
 from dasklimits.replay.overheads import measure_overheads
 from dasklimits.replay.spilling import measure_spilling
 from dasklimits.replay.uncovered import uncovered
-from dasklimits.trace.model import Flags, Floats, Ints, Outcome, Trace
+from dasklimits.trace.model import Flags, Floats, Ints, Trace
 
 _UUID = re.compile(r"-[0-9a-f]{8}(-[0-9a-f]{4}){3}-[0-9a-f]{12}$")  # ends the key of an impure call
 
@@ -31,11 +32,10 @@ def build_job(traces: Sequence[Trace]) -> Job:
     pool = recorded_pool(trace)
     setup_s, warm_setup_s = patterns.find_setups(trace, pool)
     spilling = measure_spilling(trace)
-    own = np.flatnonzero(trace.submissions.parent < 0)
-    nodes = _nodes(trace, own, costs, setup_s)
-    client = _client(trace, own, nodes.wanted)
+    client, ties = follow_client(trace)
+    nodes = _nodes(trace, ties, costs, setup_s)
     limits = [worker.memory_limit for worker in trace.workers]
-    return Job(
+    job = Job(
         nodes=cut_parents(trace, nodes),
         client=client,
         steps=Steps(
@@ -58,8 +58,8 @@ def build_job(traces: Sequence[Trace]) -> Job:
         memory_limit=min(limits, default=0),
         recorded_wall_s=trace.wall_s,
         spilled_at=spilling.began_at_bytes,
-        uncovered=tuple(uncovered(trace, nodes, client)),
     )
+    return dataclasses.replace(job, uncovered=tuple(uncovered(trace, job)))
 
 
 def recorded_pool(trace: Trace) -> Pool:
@@ -92,27 +92,19 @@ def _costs(trace: Trace) -> tuple[Costs, int, float, Floats, Floats]:
     return costs, hidden_locks, fresh_byte_s, *patterns.take_warm_ups(trace, costs)
 
 
-def _nodes(trace: Trace, own: Ints, costs: Costs, setup_s: Floats) -> Nodes:
-    """``own`` lists the client's submissions. Those of tasks count with the client's one before."""
+def _nodes(trace: Trace, ties: Ties, costs: Costs, setup_s: Floats) -> Nodes:
     tasks = trace.tasks
-    data = (tasks.outcome == Outcome.DATA) | (tasks.submission < 0)
-    submission = np.maximum(np.searchsorted(own, tasks.submission, side="right") - 1, 0)
-    submission = np.where(data, -1, np.minimum(submission, len(own) - 2))
-    wanted = tasks.wanted & ~data & (trace.submissions.parent[tasks.submission] < 0)
-    freed_by = np.searchsorted(trace.submissions.ready[own], tasks.released)
     return Nodes(
         input_start=tasks.input_start,
         inputs=tasks.inputs,
         row=np.arange(len(tasks)),
         step=tasks.step,
-        submission=submission,
         home=tasks.worker,
         nbytes=np.maximum(tasks.nbytes, 0).astype(float),
-        wanted=wanted,
-        freed_by=np.where(wanted | data, np.minimum(freed_by, len(own) - 1), -1),
         recorded_start=np.nan_to_num(tasks.start),
-        recorded_s=np.where(data, 0.0, np.nan_to_num(tasks.duration)),
-        **{field.name: getattr(costs, field.name) for field in dataclasses.fields(costs)},
+        recorded_s=np.where(ties.submission < 0, 0.0, np.nan_to_num(tasks.duration)),
+        **vars(ties),
+        **vars(costs),
         setup_s=setup_s,
         rank=_ranks(trace),
         group=np.maximum(tasks.group, 0),
@@ -139,20 +131,3 @@ def _ranks(trace: Trace) -> Ints:
     ranks = np.zeros(len(tasks), np.int64)
     ranks[order[1:]] = np.cumsum((np.diff(keys[:, order]) != 0).any(axis=0))
     return ranks
-
-
-def _client(trace: Trace, own: Ints, wanted: Flags) -> Client:
-    rows = trace.submissions
-    sent, received, ready = rows.sent[own], rows.received[own], rows.ready[own]
-    results = np.sort(trace.tasks.reported[wanted])
-    awaited = np.searchsorted(results, np.minimum(rows.woke[own], sent), side="right")
-    # Graphs that arrive together are unpacked side by side: count each stretch of time once.
-    unpacked = np.concatenate([[0], np.maximum.accumulate(ready)[:-1]])
-    return Client(
-        busy_s=np.clip(rows.busy[own], 0, np.maximum(np.diff(sent, prepend=0), 0)),
-        awaited=awaited,
-        think_s=np.maximum(sent - np.concatenate([[0], results])[awaited], 0),
-        lag_s=np.maximum(received - sent, 0),
-        unpack_s=np.maximum(ready - np.maximum(received, unpacked), 0),
-        nbytes=rows.nbytes[own],
-    )

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from dasklimits.errors import LimitsError
-from dasklimits.replay.job import Job, Nodes
+from dasklimits.replay.job import Job, Nodes, next_among
 from dasklimits.trace.model import Flags, Floats, Ints, Outcome, Tasks
 
 MOST_ADDED = 5_000_000  # tasks, or dependencies, that a split may add
@@ -166,8 +166,8 @@ def without_waits(job: Job, rows: Flags) -> Job:
     times = {
         name: np.where(rows, 0.0, getattr(client, name)) for name in ("busy_s", "think_s", "lag_s")
     }
-    awaited = np.maximum.accumulate(np.where(rows, 0, client.awaited))
-    return replace(job, client=replace(client, awaited=awaited, **times))
+    awaited_by = np.append(next_among(~rows), -1)[job.nodes.awaited_by]
+    return replace(_with_nodes(job, awaited_by=awaited_by), client=replace(client, **times))
 
 
 def without_client_time(job: Job) -> Job:
@@ -212,7 +212,7 @@ def batched(job: Job, factor: int) -> Job:
 def _graph_share(job: Job) -> float:
     """The share of the client's time that the sheer number of tasks explains."""
     client, overheads = job.client, job.overheads
-    if len(job.nodes) < _MANY_TASKS * len(np.unique(client.awaited[:-1])):
+    if len(job.nodes) < _MANY_TASKS * len(np.unique(job.awaited[client.sends][:-1])):
         return 0.0
     each_s = _GRAPH_COST * (overheads.scheduler_task_s + overheads.scheduler_batch_s)
     own_s = max(client.busy_s.sum(), client.think_s.max()) + client.unpack_s.sum()
@@ -262,12 +262,4 @@ def _check_growth(added: float) -> None:
 
 
 def _rebuilt(job: Job, source: Ints, inputs: Ints, users: Ints) -> Job:
-    """The client counts results, so its waits are counted anew among the new nodes."""
-    old = job.nodes
-    results = np.flatnonzero(old.wanted & (old.submission >= 0))
-    results = results[np.argsort((old.recorded_start + old.recorded_s)[results], kind="stable")]
-    copies = np.bincount(source, minlength=len(old))[results]
-    awaited = np.concatenate([[0], np.cumsum(copies)])[np.minimum(job.client.awaited, len(results))]
-    return replace(
-        job, nodes=old.rebuilt(source, inputs, users), client=replace(job.client, awaited=awaited)
-    )
+    return replace(job, nodes=job.nodes.rebuilt(source, inputs, users))

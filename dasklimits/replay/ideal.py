@@ -71,21 +71,24 @@ def _earliest(job: Job, work: Floats) -> tuple[Floats, Floats, list[int], float]
     bounds = np.searchsorted(rounds[order], np.arange(len(client) + 1)).tolist()
     start, stop = np.zeros(len(nodes)), np.zeros(len(nodes))
     starts, stops, works, queue = map(_items, (start, stop, work, order))
-    first, inputs, wanted, submission = map(
-        _items, (nodes.input_start, nodes.inputs, nodes.wanted, nodes.submission)
+    first, inputs, submission, awaited_by, any_order = map(
+        _items,
+        (nodes.input_start, nodes.inputs, nodes.submission, nodes.awaited_by, nodes.any_order),
     )
-    results = [(0.0, int(node)) for node in order[: bounds[0]] if wanted[node]]
-    had: list[tuple[float, int]] = [(0.0, -1)]
+    turns = np.bincount(nodes.awaited_by[nodes.any_order], minlength=len(client))
+    untaken: list[tuple[float, int]] = []  # results in any order
+    had = (0.0, -1)
+    latest = [had] * len(client)  # of the results that a row names
     arrived: list[float] = []
     gates: list[int] = []
     sent, gate = 0.0, -1
-    columns = (client.busy_s, client.awaited, client.think_s, client.lag_s + client.unpack_s)
-    for row, (busy, awaited, think, way) in enumerate(
+    columns = (client.busy_s, turns, client.think_s, client.lag_s + client.unpack_s)
+    for row, (busy, taken, think, way) in enumerate(
         zip(*(column.tolist() for column in columns), strict=True)
     ):
-        while results and len(had) <= awaited:
-            had.append(heapq.heappop(results))
-        woke, result = had[min(awaited, len(had) - 1)]
+        for _ in range(min(taken, len(untaken))):
+            had = max(had, heapq.heappop(untaken))
+        woke, result = had = max(had, latest[row])
         sent, gate = (woke + think, result) if woke + think > sent + busy else (sent + busy, gate)
         arrived.append(sent + way)
         gates.append(gate)
@@ -96,8 +99,10 @@ def _earliest(job: Job, work: Floats) -> tuple[Floats, Floats, list[int], float]
                     begin = stops[other]
             starts[node] = begin
             stops[node] = begin + works[node]
-            if wanted[node]:
-                heapq.heappush(results, (stops[node], node))
+            if any_order[node]:
+                heapq.heappush(untaken, (stops[node], node))
+            elif (by := awaited_by[node]) >= 0:
+                latest[by] = max(latest[by], (stops[node], node))
     return start, stop, gates, sent
 
 

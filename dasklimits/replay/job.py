@@ -38,7 +38,8 @@ class Nodes:
     submission: Ints  # into Client; -1 marks data, which is there from the start
     home: Ints  # the recorded worker; -1 for data that every worker holds
     nbytes: Floats
-    wanted: Flags  # counts as a result for Client.awaited
+    awaited_by: Ints  # the row of Client that waits for its result, or -1
+    any_order: Flags  # such results stand in for one another: the earliest row takes the first
     freed_by: Ints  # the client holds the result until this submission; -1 if it holds none
     recorded_start: Floats
     recorded_s: Floats  # how long it held its thread, waits included
@@ -95,14 +96,14 @@ class Nodes:
 
 @dataclass(frozen=True)
 class Client:
-    """One row per submission, and a last row for the end of the job.
+    """One row per graph, one per pause between two waits, and a last row for the end of the job.
 
     Row k is sent at the later of ``busy_s`` after row k - 1, and ``think_s`` after the client has
-    had ``awaited`` results in all (after time 0, if that is none).
+    the results that rows up to k wait for (after time 0, if those are none).
     """
 
+    sends: Flags  # false for a pause
     busy_s: Floats
-    awaited: Ints
     think_s: Floats
     lag_s: Floats  # from the client to the scheduler
     unpack_s: Floats  # of the scheduler's loop, to turn the graph into tasks
@@ -110,6 +111,11 @@ class Client:
 
     def __len__(self) -> int:
         return len(self.busy_s)
+
+
+def next_among(chosen: Flags) -> Ints:
+    """For each row, the first chosen one from there on. The last must be chosen."""
+    return np.flatnonzero(chosen)[np.cumsum(chosen) - chosen]
 
 
 @dataclass(frozen=True)
@@ -164,6 +170,13 @@ class Job:
     copies: int = 1  # users who run it at once; their nodes and client rows follow one another
     balanced: bool = False  # not Dask's way: a ready task moves at once to any free thread
     spilled_at: float = math.inf  # bytes of results that a worker held when it first spilled
+
+    @cached_property
+    def awaited(self) -> Ints:
+        """Per client row, how many results the client has waited for when it next sends."""
+        rows = len(self.client)
+        counts = np.cumsum(np.bincount(self.nodes.awaited_by + 1, minlength=rows + 1)[1:])
+        return counts[next_among(self.client.sends)]
 
     @property
     def spill_bytes(self) -> float:

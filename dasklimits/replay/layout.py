@@ -2,20 +2,18 @@
 
 import dataclasses
 import math
-from functools import cache
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from dasklimits.replay.engine import state as engine
-from dasklimits.replay.engine.state import MOST_STEALS, NEVER, NONE, SHUFFLE_COMMS, State
+from dasklimits.replay.engine.state import MOST_STEALS, NEVER, NONE, SHUFFLE_COMMS, State, dtype_of
 from dasklimits.replay.job import Job, Pool
 from dasklimits.trace.model import Flags, Ints
 
 # Dask's `default-task-durations` marks these as too quick to steal.
 NEVER_STOLEN = {"rechunk-split", "split-shuffle", "split-taskshuffle", "split-stage"}
-_TYPES: dict[Any, type] = {int: np.int64, float: np.float64, bool: np.bool_}
 _RECORDS = {
     "world": engine.World,
     "tasks": engine.Task,
@@ -77,7 +75,7 @@ def lay_out(job: Job, pool: Pool, seed: int, steal_phase_s: float) -> State:
         "next_user": np.zeros(len(nodes.inputs), np.int64),
         "submitted": submitted,
         "freed": freed,
-        "results": np.zeros(len(nodes)),
+        "turns": np.sort(nodes.awaited_by[nodes.any_order]),
         "allowed": allowed.ravel(),
         "used": np.zeros(workers * resources),
         "leases": leases.ravel(),
@@ -109,15 +107,9 @@ def as_objects(state: State) -> State:
     return State(**parts)
 
 
-@cache
-def _dtype(record: Any) -> np.dtype[Any]:
-    fields = dataclasses.fields(record)
-    return np.dtype([(field.name, _TYPES[field.type]) for field in fields], align=True)
-
-
 def _records(record: type, count: int, **columns: Any) -> NDArray[Any]:
     """An array of records, filled a block at a time so that each block stays in the cache."""
-    table = np.zeros(count, _dtype(record))
+    table = np.zeros(count, dtype_of(record))
     for first in range(0, count, 2048):
         block = table[first : first + 2048]
         for name, column in columns.items():
@@ -139,6 +131,8 @@ def _world(job: Job, pool: Pool, seed: int, steal_phase_s: float) -> NDArray[Any
         1,
         cores=max(cores - resting, cores / 2),
         quota=job.quota or NEVER,
+        tasks=len(job.nodes),
+        clients=job.copies,
         workers=pool.workers,
         threads=pool.threads,
         slots=slots,
@@ -180,7 +174,8 @@ def _tasks(job: Job, pool: Pool, seed: int) -> NDArray[Any]:
         shard=np.nan_to_num(shard, nan=NONE),
         group=nodes.group,
         rootish=(large_group | nodes.data_producer) & (nodes.restriction < 0),
-        wanted=nodes.wanted & ~data,
+        awaited_by=nodes.awaited_by,
+        any_order=nodes.any_order,
         client=np.maximum(nodes.submission, 0) // (len(job.client) // job.copies),
         idle_s=nodes.idle_s,
         gil_s=gil_s,
@@ -265,7 +260,7 @@ def _submissions(job: Job) -> tuple[NDArray[Any], Ints, Ints]:
         engine.Submission,
         len(client),
         busy_s=client.busy_s,
-        awaited=client.awaited,
+        missing=np.bincount(nodes.awaited_by + 1, minlength=len(bounds))[1:],
         think_s=client.think_s,
         lag_s=client.lag_s,
         unpack_s=client.unpack_s,
@@ -284,5 +279,5 @@ def _clients(job: Job) -> NDArray[Any]:
         job.copies,
         row=copy * rows,
         last_row=(copy + 1) * rows - 1,
-        first_result=copy * (len(job.nodes) // job.copies),
+        turn=copy * (job.nodes.any_order.sum() // job.copies),
     )

@@ -69,7 +69,8 @@ def cut_parents(trace: Trace, nodes: Nodes) -> Nodes:
         lock=np.where(is_piece, -1, cut.lock),
         locked_s=np.where(is_piece, 0.0, cut.locked_s),
         nbytes=cut.nbytes * is_last,
-        wanted=cut.wanted & is_last,
+        awaited_by=np.where(is_last, cut.awaited_by, -1),
+        any_order=cut.any_order & is_last,
     )
 
 

@@ -2,6 +2,7 @@
 
 import dataclasses
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -108,10 +109,10 @@ def for_users(job: Job, users: int) -> Job:
         np.tile(nodes.inputs, users) + shift,
         np.tile(nodes.users, users) + shift,
     )
-    copies = dataclasses.replace(
-        copies,
-        submission=np.where(copies.submission < 0, -1, copies.submission + user * rows),
-        freed_by=np.where(copies.freed_by < 0, -1, copies.freed_by + user * rows),
-    )
+    ties: dict[str, Any] = {
+        name: np.where(getattr(copies, name) < 0, -1, getattr(copies, name) + user * rows)
+        for name in ("submission", "awaited_by", "freed_by")
+    }
+    copies = dataclasses.replace(copies, **ties)
     client = Client(*(np.tile(column, users) for column in dataclasses.astuple(job.client)))
     return dataclasses.replace(job, nodes=copies, client=client, copies=job.copies * users)

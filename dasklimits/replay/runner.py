@@ -16,8 +16,8 @@ MAX_WORKERS = 4096
 MAX_THREADS = 1024  # per worker
 
 # Task replays that plain Python does in the time of loading numba, and of compiling.
-WORTH_LOADING = 25_000
-WORTH_COMPILING = 400_000
+WORTH_LOADING = 15_000
+WORTH_COMPILING = 100_000
 
 
 class _Engine:

@@ -4,14 +4,14 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from dasklimits.replay.job import Client, Nodes
+from dasklimits.replay.job import Job
 from dasklimits.replay.overheads import LARGE_BYTES
 from dasklimits.trace.model import Outcome, Trace
 from dasklimits.units import counted, seconds
 
 
-def uncovered(trace: Trace, nodes: Nodes, client: Client) -> Iterator[str]:
-    tasks, workers = trace.tasks, trace.workers
+def uncovered(trace: Trace, job: Job) -> Iterator[str]:
+    tasks, workers, nodes, sends = trace.tasks, trace.workers, job.nodes, job.client.sends
     done = tasks.outcome == Outcome.DONE
     if any(worker.joined > 0 or worker.left is not None for worker in workers):
         yield "Workers joined or left during the job; the replay keeps a pool of one size."
@@ -28,9 +28,10 @@ def uncovered(trace: Trace, nodes: Nodes, client: Client) -> Iterator[str]:
             f"Other clients ran {seconds(trace.other_work_s)} of tasks meanwhile; "
             "the replay has the pool to itself."
         )
-    submitted = np.cumsum(np.bincount(nodes.submission[nodes.wanted], minlength=len(client)))
-    in_flight = (submitted - client.awaited)[:-1]
-    refills = (np.diff(client.awaited, prepend=0)[:-1] > 0) & (
+    results = np.bincount(nodes.submission[nodes.awaited_by >= 0], minlength=len(sends))
+    submitted, awaited = np.cumsum(results)[sends], job.awaited[sends]
+    in_flight = (submitted - awaited)[:-1]
+    refills = (np.diff(awaited, prepend=0)[:-1] > 0) & (
         in_flight > np.diff(submitted, prepend=0)[:-1]
     )
     if refills.sum() >= 8 and (window := np.median(in_flight[refills])) < submitted[-1] / 3:

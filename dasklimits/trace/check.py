@@ -107,6 +107,7 @@ def _check_indexes(trace: Trace) -> None:
     _within("group", tasks.group, -1, limits.ROWS["tasks"])
     _within("restriction", tasks.restriction, -1, len(trace.restrictions) - 1)
     _within("lock", tasks.lock, -1, len(trace.locks) - 1)
+    _within("wait", tasks.wait, -1, len(trace.waits) - 1)
     _within("parent task", trace.submissions.parent, -1, len(tasks) - 1)
     _within("worker", trace.transfers.source, -1, last_worker)
     _within("worker", trace.transfers.target, 0, last_worker)
@@ -137,6 +138,9 @@ def _check_times(trace: Trace) -> None:
     _within("time of a result's release", tasks.released, 0, math.inf)
     for name in ("sent", "received", "ready", "woke", "busy"):
         _within("time of a submission", getattr(submissions, name), 0, end)
+    for times in (trace.waits.began, trace.waits.busy):
+        _within("time of a wait", times, 0, end)
+    _within("order of waits", np.diff(trace.waits.began), 0, end)
     _within("time of a transfer", transfers.start, 0, end)
     _within("transfer duration", transfers.duration, 0, limits.SECONDS)
 

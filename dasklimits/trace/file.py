@@ -18,13 +18,13 @@ from dasklimits.errors import LimitsError
 from dasklimits.files import PathLike, atomic_write
 from dasklimits.trace import limits
 from dasklimits.trace.check import Damaged, check, typed
-from dasklimits.trace.model import Flags, Floats, Ints, Submissions, Tasks, Trace, Transfers
+from dasklimits.trace.model import Flags, Floats, Ints, Submissions, Tasks, Trace, Transfers, Waits
 
 FORMAT = "dasklimits-trace"
 VERSION = 1
 
 _HEADER = "header.json"
-_TABLES = {"tasks": Tasks, "submissions": Submissions, "transfers": Transfers}
+_TABLES = {"tasks": Tasks, "submissions": Submissions, "waits": Waits, "transfers": Transfers}
 _DTYPES: dict[Any, type] = {Floats: np.float64, Ints: np.int64, Flags: np.bool_}
 _NPY_PREAMBLE = 128  # bytes before the values of a one-dimensional array
 

@@ -7,6 +7,7 @@ ROWS = {
     "tasks": 10_000_000,
     "edges": 100_000_000,
     "submissions": 10_000_000,
+    "waits": 10_000_000,
     "transfers": 100_000_000,
 }
 FILE_BYTES = 4 * 2**30

@@ -48,6 +48,7 @@ class Tasks:
     reported: Floats  # the scheduler heard of the end
     released: Floats  # the result left memory; infinite if it never did
     wanted: Flags  # a client held a future for it
+    wait: Ints  # into Trace.waits: the client's first wait for this result
 
     # What Dask's scheduling rules read.
     user_priority: Floats
@@ -99,6 +100,21 @@ class Submissions:
 
     def __len__(self) -> int:
         return len(self.sent)
+
+
+@dataclass(frozen=True)
+class Waits:
+    """One row per wait of the client that gave it a new result, in order.
+
+    Empty if the client also waited in a way that names no task, such as polling or ``await``.
+    """
+
+    began: Floats
+    busy: Floats  # the client's own time from the start of the recording until then
+    any_order: Flags  # it took whichever result came first, as ``as_completed`` does
+
+    def __len__(self) -> int:
+        return len(self.began)
 
 
 @dataclass(frozen=True)
@@ -165,6 +181,7 @@ class Trace:
     wall_s: float
     tasks: Tasks
     submissions: Submissions
+    waits: Waits
     transfers: Transfers
     steps: tuple[Step, ...]
     workers: tuple[Worker, ...]

@@ -80,9 +80,9 @@ def test_submissions_that_waited_for_nothing_wait_for_nothing(client):
             time.sleep(0.03)
         wait(futures)
 
-    client_rows = recorded(client, job)[0].client
-    assert client_rows.awaited.tolist() == [0] * 6 + [6]
-    assert (client_rows.busy_s[1:] > 0.025).all()
+    job, _ = recorded(client, job)
+    assert job.awaited.tolist() == [0] * 6 + [6]
+    assert (job.client.busy_s[1:] > 0.025).all()
 
 
 def test_fetching_results_one_by_one_takes_as_long_on_any_pool(client):

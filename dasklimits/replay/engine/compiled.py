@@ -7,7 +7,6 @@ from functools import cache
 from pathlib import Path
 
 import numba
-from numba.extending import register_jitable
 
 from dasklimits.replay.engine import (
     clock,
@@ -20,6 +19,8 @@ from dasklimits.replay.engine import (
     stealing,
     worker,
 )
+from dasklimits.replay.engine.linking import register_rule
+from dasklimits.replay.engine.pointers import addresses, state_at
 from dasklimits.replay.engine.state import State
 
 
@@ -28,19 +29,24 @@ def compiled_run() -> Callable[[State], object]:
     for module in (clock, data, heaps, loop, occupancy, placement, scheduler, stealing, worker):
         for _, rule in inspect.getmembers(module, inspect.isfunction):
             if rule.__module__ == module.__name__:
-                # The rules allocate nothing, so they need no reference counts.
-                register_jitable(_nrt=False, error_model="numpy", forceinline=True)(rule)
+                register_rule(rule)
 
     # numba's cache watches this file alone, and the values in the closure.
     sources = sorted(Path(__file__).parent.glob("*.py"))
     version = hashlib.sha256(b"".join(path.read_bytes() for path in sources)).hexdigest()[:8]
     stamp = int(version, 16)
 
-    def run(state: State) -> int:
-        loop.run(state)
+    def run_at(address: int) -> int:
+        loop.run(state_at(address))  # type: ignore[call-arg]
         return stamp
 
     try:
-        return numba.njit(run, cache=True, nogil=True)
+        compiled = numba.njit(run_at, cache=True, nogil=True)
     except RuntimeError:  # there is no folder that it may write to
-        return numba.njit(run, nogil=True)
+        compiled = numba.njit(run_at, nogil=True)
+
+    def run(state: State) -> None:
+        table = addresses(state)
+        compiled(table.ctypes.data)
+
+    return run

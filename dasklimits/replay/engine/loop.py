@@ -9,7 +9,7 @@ from dasklimits.replay.engine.state import IN_MEMORY, NEVER, NONE, State
 def run(s: State) -> None:
     world = s.world[0]
     place_data(s)
-    for c in range(len(s.clients)):
+    for c in range(world.clients):
         scheduler.submit_next(s, c)
     if world.next_steal < NEVER:
         clock.at(s, world.next_steal, clock.STEAL_TIMER, 0)
@@ -35,7 +35,7 @@ def run(s: State) -> None:
 
 
 def place_data(s: State) -> None:
-    for t in range(len(s.tasks)):
+    for t in range(s.world[0].tasks):
         task = s.tasks[t]
         if task.state == IN_MEMORY:
             for w in range(s.world[0].workers):

@@ -13,11 +13,11 @@ def submit_next(s: State, c: int) -> None:
     """A client sends its next graph, or ends, once it has the results that it had waited for."""
     world, client = s.world[0], s.clients[c]
     row = s.submissions[client.row]
-    client.blocked = client.results < row.awaited
+    client.blocked = row.missing > 0
     if client.blocked:
         return
-    had_results = s.results[client.first_result + row.awaited - 1] if row.awaited else 0.0
-    client.sent = max(client.sent + row.busy_s, had_results + row.think_s)
+    client.had = max(client.had, row.had)
+    client.sent = max(client.sent + row.busy_s, client.had + row.think_s)
     if client.row == client.last_row:
         world.wall_s = max(world.wall_s, client.sent)
     else:
@@ -100,9 +100,18 @@ def accept_result(s: State, t: int) -> None:
             place(s, s.user[edge])
         edge = s.next_user[edge]
     fill_slots(s, task.worker)
-    if task.wanted:
-        client = s.clients[task.client]
-        s.results[client.first_result + client.results] = world.now
-        client.results += 1
-        if client.blocked:
-            submit_next(s, task.client)
+    if task.awaited_by != NONE:
+        tell_client(s, t)
+
+
+def tell_client(s: State, t: int) -> None:
+    task = s.tasks[t]
+    client, awaited_by = s.clients[task.client], task.awaited_by
+    if task.any_order:
+        awaited_by = s.turns[client.turn]
+        client.turn += 1
+    row = s.submissions[awaited_by]
+    row.missing -= 1
+    row.had = s.world[0].now
+    if client.blocked:
+        submit_next(s, task.client)

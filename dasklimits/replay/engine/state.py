@@ -1,7 +1,10 @@
 """All that a replay knows. Each class is a record; a field with no value given starts at 0."""
 
-from dataclasses import dataclass
-from typing import NamedTuple
+from dataclasses import dataclass, fields, is_dataclass
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
 
 NONE = -1
 NEVER = float("inf")
@@ -31,7 +34,8 @@ class Task:
     pinned: bool  # it has started elsewhere, and so the scheduler has learnt of that
     group: int
     rootish: bool
-    wanted: bool
+    awaited_by: int
+    any_order: bool
     client: int
 
     idle_s: float
@@ -143,7 +147,8 @@ class Restriction:
 @dataclass(slots=True)
 class Submission:
     busy_s: float
-    awaited: int
+    missing: int  # results that it still waits for
+    had: float  # when the last of those came
     think_s: float
     lag_s: float
     unpack_s: float
@@ -159,8 +164,8 @@ class Client:
     last_row: int
     sent: float
     blocked: bool
-    results: int
-    first_result: int  # of State.results
+    had: float
+    turn: int  # of State.turns
 
 
 @dataclass(slots=True)
@@ -170,6 +175,8 @@ class World:
     on_cpu: float
     cores: float
     quota: float
+    tasks: int
+    clients: int
     workers: int
     threads: int
     slots: int  # tasks per worker before root tasks queue; 0 when queuing is off
@@ -231,7 +238,7 @@ class State(NamedTuple):
     next_user: list[int]  # by edge
     submitted: list[int]  # tasks, by submission and then by priority
     freed: list[int]
-    results: list[float]  # when each client had its first, second, ... result
+    turns: list[int]  # the submission that takes a client's next result in any order
     allowed: list[bool]  # by restriction and worker
     used: list[float]  # by worker and resource
     leases: list[float]  # when each lease of each lock is next free
@@ -252,3 +259,14 @@ class State(NamedTuple):
     wall_events: list[int]
     cpu_times: list[float]
     cpu_events: list[int]
+
+
+_TYPES: dict[Any, type] = {int: np.int64, float: np.float64, bool: np.bool_}
+
+
+@cache
+def dtype_of(item: Any) -> np.dtype[Any]:
+    """Of the array that stands for a list of these in the compiled engine."""
+    if is_dataclass(item):
+        return np.dtype([(field.name, _TYPES[field.type]) for field in fields(item)], align=True)
+    return np.dtype(_TYPES[item])
