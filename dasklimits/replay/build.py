@@ -57,6 +57,7 @@ def build_job(traces: Sequence[Trace]) -> Job:
         quota=_quota(trace),
         memory_limit=min(limits, default=0),
         recorded_wall_s=trace.wall_s,
+        reacts=bool(trace.waits.any_order.any()),
         spilled_at=spilling.began_at_bytes,
     )
     return dataclasses.replace(job, uncovered=tuple(uncovered(trace, job)))

@@ -131,6 +131,6 @@ def _on_one_worker(trace: Trace, duration: Floats) -> Floats:
     """How many tasks ran on each task's worker while it did, itself included."""
     together = np.ones(len(duration))
     if any(worker.threads > 1 for worker in trace.workers):
-        for _, rows in groups_of(trace.tasks.worker, least=2):
+        for _, rows in groups_of(np.where(trace.launching, -1, trace.tasks.worker), least=2):
             together[rows] = concurrency(np.nan_to_num(trace.tasks.start[rows]), duration[rows])
     return together

@@ -71,9 +71,11 @@ def _earliest(job: Job, work: Floats) -> tuple[Floats, Floats, list[int], float]
     bounds = np.searchsorted(rounds[order], np.arange(len(client) + 1)).tolist()
     start, stop = np.zeros(len(nodes)), np.zeros(len(nodes))
     starts, stops, works, queue = map(_items, (start, stop, work, order))
+    # What the client passes on is there by the time that it sends. Such an edge binds nothing.
+    binding = np.where(job.passed_on, nodes.users, nodes.inputs)
     first, inputs, submission, awaited_by, any_order = map(
         _items,
-        (nodes.input_start, nodes.inputs, nodes.submission, nodes.awaited_by, nodes.any_order),
+        (nodes.input_start, binding, nodes.submission, nodes.awaited_by, nodes.any_order),
     )
     turns = np.bincount(nodes.awaited_by[nodes.any_order], minlength=len(client))
     untaken: list[tuple[float, int]] = []  # results in any order

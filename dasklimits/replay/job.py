@@ -168,6 +168,7 @@ class Job:
     recorded_wall_s: float
     uncovered: tuple[str, ...] = ()  # what the trace holds and the model does not, a sentence each
     copies: int = 1  # users who run it at once; their nodes and client rows follow one another
+    reacts: bool = False  # the client is known to build on whichever results come first
     balanced: bool = False  # not Dask's way: a ready task moves at once to any free thread
     spilled_at: float = math.inf  # bytes of results that a worker held when it first spilled
 
@@ -177,6 +178,20 @@ class Job:
         rows = len(self.client)
         counts = np.cumsum(np.bincount(self.nodes.awaited_by + 1, minlength=rows + 1)[1:])
         return counts[next_among(self.client.sends)]
+
+    @cached_property
+    def passed_on(self) -> Flags:
+        """Per edge, whether its input is one that the client had just taken in any order.
+
+        On another pool the client would pass on whichever result came in that turn.
+        """
+        nodes = self.nodes
+        if not self.reacts:
+            return np.zeros(len(nodes.inputs), bool)
+        next_graph = np.where(nodes.any_order, next_among(self.client.sends)[nodes.awaited_by], -1)
+        return (next_graph[nodes.inputs] == nodes.submission[nodes.users]) & (
+            next_graph[nodes.inputs] >= 0
+        )
 
     @property
     def spill_bytes(self) -> float:

@@ -46,6 +46,11 @@ def lay_out(job: Job, pool: Pool, seed: int, steal_phase_s: float) -> State:
     events = 3 * placings + 6 * fetches + replicas + len(job.client) * 2 + 8
     events += 4 * SHUFFLE_COMMS * int(np.count_nonzero(nodes.shuffled))
 
+    in_turn = np.flatnonzero(nodes.any_order)
+    in_turn = in_turn[np.argsort(nodes.awaited_by[in_turn], kind="stable")]
+    turn = np.zeros(len(nodes), np.int64)
+    turn[in_turn] = np.arange(len(in_turn))
+
     rows, submitted, freed = _submissions(job)
     parts: dict[str, Any] = {
         "world": _world(job, pool, seed, steal_phase_s),
@@ -54,6 +59,7 @@ def lay_out(job: Job, pool: Pool, seed: int, steal_phase_s: float) -> State:
             engine.Worker,
             workers,
             idle=True,
+            period_phase=(np.arange(workers) + seed) * 0.618034 % 1,
             **dict.fromkeys(
                 ("first_task", "first_load", "ready", "constrained", "gil_tasks"), NONE
             ),
@@ -70,12 +76,14 @@ def lay_out(job: Job, pool: Pool, seed: int, steal_phase_s: float) -> State:
         "restrictions": restrictions,
         "submissions": rows,
         "clients": _clients(job),
-        "inputs": np.ascontiguousarray(nodes.inputs, np.int64),
+        "inputs": np.where(job.passed_on, ~turn[nodes.inputs], nodes.inputs),
+        "held": np.ascontiguousarray(nodes.inputs, np.int64),
         "user": nodes.users,
         "next_user": np.zeros(len(nodes.inputs), np.int64),
         "submitted": submitted,
         "freed": freed,
-        "turns": np.sort(nodes.awaited_by[nodes.any_order]),
+        "turns": nodes.awaited_by[in_turn],
+        "taken": np.zeros(len(in_turn), np.int64),
         "allowed": allowed.ravel(),
         "used": np.zeros(workers * resources),
         "leases": leases.ravel(),
@@ -125,12 +133,12 @@ def _world(job: Job, pool: Pool, seed: int, steal_phase_s: float) -> NDArray[Any
     costs = dataclasses.asdict(job.overheads)
     del costs["to_worker_s"], costs["to_scheduler_s"]
     cores = pool.cores or NEVER
-    resting = costs.pop("resting_cores") * (pool.workers + 1)
+    resting, quota = costs.pop("resting_cores"), job.quota or NEVER
     return _records(
         engine.World,
         1,
-        cores=max(cores - resting, cores / 2),
-        quota=job.quota or NEVER,
+        cores=max(cores - resting * (pool.workers + 1), cores / 2),
+        quota=max(quota - resting, quota / 2),
         tasks=len(job.nodes),
         clients=job.copies,
         workers=pool.workers,
@@ -155,10 +163,6 @@ def _tasks(job: Job, pool: Pool, seed: int) -> NDArray[Any]:
     large_group = (nodes.group_size > 2 * pool.size) & nodes.few_inputs
     # Each shuffle starts its ranges at another worker, which a job cannot know beforehand.
     shard = (np.floor(nodes.shard * pool.workers + 1e-9) + seed) % pool.workers
-    gil_s, cpu_s = nodes.gil_s, nodes.cpu_s
-    if job.quota and job.quota <= 1:
-        # Under such a quota all of a worker's CPU time is one queue, as it is under the GIL.
-        gil_s, cpu_s = gil_s + cpu_s * nodes.width, np.zeros(len(nodes))
     return _records(
         engine.Task,
         len(nodes),
@@ -178,8 +182,8 @@ def _tasks(job: Job, pool: Pool, seed: int) -> NDArray[Any]:
         any_order=nodes.any_order,
         client=np.maximum(nodes.submission, 0) // (len(job.client) // job.copies),
         idle_s=nodes.idle_s,
-        gil_s=gil_s,
-        cpu_s=cpu_s,
+        gil_s=nodes.gil_s,
+        cpu_s=nodes.cpu_s,
         width=nodes.width,
         lock=nodes.lock,
         locked_s=nodes.locked_s,

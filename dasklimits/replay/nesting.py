@@ -2,14 +2,14 @@
 
 import dataclasses
 import graphlib
-from collections.abc import Callable
+import heapq
 
 import numpy as np
 
 from dasklimits.errors import LimitsError
 from dasklimits.replay.durations import groups_of
 from dasklimits.replay.job import Nodes
-from dasklimits.trace.model import Flags, Ints, Trace
+from dasklimits.trace.model import Flags, Floats, Ints, Trace
 
 ASKING_S = 0.003
 
@@ -24,7 +24,6 @@ def cut_parents(trace: Trace, nodes: Nodes) -> Nodes:
     source = list(range(len(nodes)))
     start, held = nodes.recorded_start.tolist(), nodes.recorded_s.tolist()
     inputs = {row: set(part.tolist()) for row, part in enumerate(_input_lists(nodes))}
-    rejoined = _rejoining(trace, np.isin(np.arange(len(tasks)), parent_of))
     launched_by: dict[int, int] = {}
     first_piece: dict[int, int] = {}
     for parent, children in groups_of(parent_of):
@@ -40,8 +39,12 @@ def cut_parents(trace: Trace, nodes: Nodes) -> Nodes:
             awaited = members[members < parent]
             inputs[piece], inputs[parent] = inputs[parent], {piece, *awaited.tolist()}
             now = min(tasks.reported[awaited].max(initial=sent), end)
-            now = min(rejoined(tasks.worker[parent], now), end)
         start[parent], held[parent] = now, end - now
+    starts, lengths = np.array(start), np.array(held)
+    holding = np.append(
+        ~trace.launching, np.isin(range(len(nodes), len(source)), [*first_piece.values()])
+    )
+    _drop_rejoining(trace, np.array(source), holding, starts, lengths)
     for child, piece in launched_by.items():
         inputs[first_piece.get(child, child)].add(piece)
 
@@ -54,14 +57,14 @@ def cut_parents(trace: Trace, nodes: Nodes) -> Nodes:
     cut = nodes.rebuilt(np.array(source)[order], position[edges[0]], position[edges[1]])
 
     # The pieces share the parent's CPU time by their length, and the rest of each is idle.
-    length = np.array(held)[order]
+    length = lengths[order]
     is_piece, is_last = np.isin(cut.row, list(first_piece)), order < len(nodes)
     total = np.maximum(np.bincount(cut.row, length)[cut.row], cut.gil_s + cut.cpu_s + 1e-12)
     share = np.where(is_piece, length / total, 1.0)
     gil_s, cpu_s = cut.gil_s * share, cut.cpu_s * share
     return dataclasses.replace(
         cut,
-        recorded_start=np.array(start)[order],
+        recorded_start=starts[order],
         recorded_s=length,
         idle_s=np.where(is_piece, np.maximum(length - gil_s - cpu_s, 0), cut.idle_s),
         gil_s=gil_s,
@@ -74,23 +77,25 @@ def cut_parents(trace: Trace, nodes: Nodes) -> Nodes:
     )
 
 
-def _rejoining(trace: Trace, is_parent: Flags) -> Callable[[int, float], float]:
-    """When a parent that had its results got a thread back, for which it may have had to wait."""
-    tasks = trace.tasks
-    starts, stops = {}, {}
-    for worker, rows in groups_of(np.where(is_parent | ~(tasks.duration > 0), -1, tasks.worker)):
-        starts[worker] = np.sort(tasks.start[rows])
-        stops[worker] = np.sort(tasks.start[rows] + tasks.duration[rows])
+def _drop_rejoining(trace: Trace, row: Ints, holding: Flags, start: Floats, length: Floats) -> None:
+    """Take out of each last piece the time that its parent waited to get a thread back.
 
-    def rejoined(worker: int, now: float) -> float:
-        if worker not in starts:
-            return now
-        # The parent asks just after its results, when the worker has begun its next task.
-        ended = np.searchsorted(stops[worker], now + ASKING_S)
-        running = np.searchsorted(starts[worker], now + ASKING_S) - ended
-        return stops[worker][ended] if running >= trace.workers[worker].threads else now
-
-    return rejoined
+    ``holding`` marks the tasks and pieces that are known to have held a thread.
+    """
+    stop = start + length
+    for worker, own in groups_of(trace.tasks.worker[row]):
+        threads, others = trace.workers[worker].threads, own[holding[own] & (length[own] > 0)]
+        starts, stops = np.sort(start[others]), np.sort(stop[others])
+        last = own[(own == row[own]) & ~holding[own]]
+        free = [0.0] * threads  # of the parents that rejoined earlier
+        for piece in last[np.argsort(stop[last])]:
+            # The parent asks just after its results, when the worker has begun its next task.
+            asked = start[piece] + ASKING_S
+            ended = np.searchsorted(stops, asked)
+            if np.searchsorted(starts, asked) - ended >= threads:
+                start[piece] = stops[ended]
+            start[piece] = min(max(start[piece], heapq.heapreplace(free, stop[piece])), stop[piece])
+            length[piece] = stop[piece] - start[piece]
 
 
 def _input_lists(nodes: Nodes) -> list[Ints]:

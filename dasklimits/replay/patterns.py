@@ -203,4 +203,5 @@ def learn_crowding(runs: Sequence[tuple[Trace, Costs]]) -> Floats:
 
 
 def _done_steps(trace: Trace) -> Ints:
-    return np.where(trace.tasks.outcome == Outcome.DONE, trace.tasks.step, -1)
+    """A task that waited for tasks of its own says nothing of how long its step takes."""
+    return np.where((trace.tasks.outcome == Outcome.DONE) & ~trace.launching, trace.tasks.step, -1)

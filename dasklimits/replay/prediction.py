@@ -37,12 +37,13 @@ def predict(traces: Sequence[Trace], pool: Pool, users: int = 1) -> Prediction:
 
 
 def forecast(job: Job, pool: Pool) -> Prediction:
-    """The median of replays that differ by Dask's own chance, and the range to expect."""
+    """The mean of the middle replays, which differ by chance, and the range to expect."""
     runs = 9 if len(job.nodes) <= 300 else 5 if len(job.nodes) <= 900 else 3
     expect(job, runs)
     schedules = [simulate(_rerun(job, seed, runs), pool, seed) for seed in range(runs)]
     walls = [schedule.wall_s for schedule in schedules]
-    wall_s = float(np.median(walls))
+    extremes = (runs + 1) // 4
+    wall_s = float(np.mean(sorted(walls)[extremes:-extremes]))
     return Prediction(
         pool=pool,
         wall_s=wall_s,

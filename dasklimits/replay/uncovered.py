@@ -17,8 +17,6 @@ def uncovered(trace: Trace, job: Job) -> Iterator[str]:
         yield "Workers joined or left during the job; the replay keeps a pool of one size."
     if len({(worker.threads, worker.quota) for worker in workers}) > 1:
         yield "The workers differ in threads or CPU quota; the replay makes them all alike."
-    elif workers and 1 < (workers[0].quota or 0) < workers[0].threads:
-        yield "The replay does not hold a worker to a CPU quota of more than one core."
     if failed := int(np.isin(tasks.outcome, (Outcome.ERRED, Outcome.LOST)).sum()):
         yield f"{counted(failed, 'attempt')} failed or got lost; the replay repeats that anywhere."
     if done.any() and np.isnan(tasks.cpu[done]).mean() > 0.5:

@@ -195,5 +195,14 @@ class Trace:
     facts: dict[str, Any] = field(default_factory=dict)  # counts that the job chose to store
 
     @property
+    def launching(self) -> Flags:
+        """Per task, whether it submitted tasks of its own."""
+        launched = self.tasks.submission[self.tasks.submission >= 0]
+        return (
+            np.bincount(self.submissions.parent[launched] + 1, minlength=len(self.tasks) + 1)[1:]
+            > 0
+        )
+
+    @property
     def complete(self) -> bool:
         return not self.problems

@@ -195,6 +195,42 @@ def test_a_wait_is_not_the_clients_own_time(client, recorded, await_it):
     assert (graphs.nbytes[:2] > 0).all() and graphs.sent[-1] == trace.wall_s
 
 
+@pytest.mark.parametrize(
+    ("await_them", "any_order"),
+    [
+        (lambda fs: [f.result() for f in fs], False),
+        (lambda fs: fs[0].client.gather({"nested": [fs]}), False),
+        (wait, False),
+        (lambda fs: list(as_completed(fs, with_results=True)), True),
+        (lambda fs: list(as_completed(fs).batches()), True),
+        (lambda fs: [wait([f], return_when="FIRST_COMPLETED") for f in fs], True),
+        (lambda fs: [by_polling(f) for f in fs], None),
+    ],
+)
+def test_a_wait_names_its_tasks(client, recorded, await_them, any_order):
+    def job():
+        ignored = client.submit(abs, 1, key="ignored")
+        await_them(client.map(time.sleep, [0.2] * 3, pure=False))
+        assert ignored.key
+
+    trace = recorded(client, job)
+    named = trace.tasks.wait >= 0
+    if any_order is None:
+        assert not named.any() and not len(trace.waits)
+    else:
+        assert (named == (trace.tasks.key != "ignored")).all()
+        assert (trace.waits.any_order == any_order).all()
+
+
+def test_a_key_that_ran_again_has_a_wait_for_each_run(client, recorded, until, pool):
+    def job():
+        for _ in range(3):
+            client.submit(abs, 1, key="again").result()
+            until(lambda: "again" not in pool.scheduler.tasks)
+
+    assert recorded(client, job).tasks.wait.tolist() == [0, 1, 2]
+
+
 def test_a_client_that_never_waits_is_busy(client, recorded):
     def job():
         first = client.submit(abs, 1, pure=False)

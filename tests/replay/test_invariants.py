@@ -12,8 +12,10 @@ from benchmarks.synthetic import made_trace
 from dasklimits.replay import Pool, build_job, for_users, forecast, simulate
 from dasklimits.replay.engine import loop
 from dasklimits.replay.engine.compiled import compiled_run
+from dasklimits.replay.ideal import ideal_schedule
 from dasklimits.replay.layout import as_objects, lay_out
-from dasklimits.trace.model import Lock, Restriction, Settings, Worker
+from dasklimits.trace.model import Lock, Restriction, Settings, Waits, Worker
+from tests.analysis.made import in_rounds
 
 pools = st.builds(Pool, st.integers(1, 24), st.integers(1, 4), st.sampled_from([None, 1, 2, 8]))
 
@@ -56,8 +58,37 @@ def jobs(draw):
             steal_interval_s=draw(st.sampled_from([0.1, 1.0])),
         ),
     )
-    job = dataclasses.replace(build_job([trace]), balanced=draw(st.booleans()))
+    job = dataclasses.replace(
+        build_job([trace]),
+        balanced=draw(st.booleans()),
+        quota=draw(st.sampled_from([None, None, 0.25, 2])),
+    )
     return for_users(job, draw(st.integers(1, 2)))
+
+
+@st.composite
+def watched_jobs(draw):
+    """A client that sends several graphs, and waits for some results in between."""
+    rng = np.random.default_rng(draw(st.integers(0, 10_000)))
+    count = draw(st.integers(2, 40))
+    edges = {(rng.integers(u), u) for u in range(1, count) for _ in range(rng.integers(3))}
+    trace = made_trace(rng.exponential(0.03, count), sorted(edges), wanted=True)
+    trace = in_rounds(trace, np.arange(count) // draw(st.integers(1, 5)), 0.01)
+    asked = np.flatnonzero(rng.random(count) < 0.7)
+    wait = np.full(count, -1)
+    wait[asked] = np.arange(len(asked))
+    began = trace.tasks.start[asked]
+    waits = Waits(began, began / 10, rng.random(len(asked)) < 0.6)
+    tasks = dataclasses.replace(trace.tasks, wait=wait)
+    return build_job([dataclasses.replace(trace, tasks=tasks, waits=waits)])
+
+
+class FromTheStart(list):
+    """The compiled engine does not count from the end, as a list does."""
+
+    def __getitem__(self, index):
+        assert index >= 0
+        return super().__getitem__(index)
 
 
 def most_at_once(start, stop):
@@ -90,6 +121,22 @@ def test_every_schedule_could_really_happen(job, pool, seed):
     assert run.wall_s >= max(*floors, nodes.locked_s.sum()) - 1e-6
 
 
+@given(watched_jobs(), pools, st.integers(1, 3))
+@settings(max_examples=100)
+def test_a_client_sends_only_once_it_has_its_results(job, pool, users):
+    span_s, job = ideal_schedule(job).span_s, for_users(job, users)
+    nodes, run = job.nodes, simulate(job, pool)
+    fixed = ~job.passed_on
+    assert (run.start[nodes.users[fixed]] >= run.stop[nodes.inputs[fixed]]).all()
+    assert max(run.wall_s, run.stop.max()) >= span_s - 1e-6
+    user = np.arange(len(nodes)) * users // len(nodes)
+    for node, row in enumerate(nodes.submission):
+        own = (user == user[node]) & (nodes.awaited_by >= 0)
+        needed, there = own & (nodes.awaited_by <= row), own & (run.stop <= run.start[node])
+        assert there[needed & ~nodes.any_order].all()
+        assert there[nodes.any_order].sum() >= needed[nodes.any_order].sum()
+
+
 @given(jobs(), pools)
 def test_the_same_input_gives_the_same_range(job, pool):
     found = forecast(job, pool)
@@ -97,10 +144,11 @@ def test_the_same_input_gives_the_same_range(job, pool):
     assert 0 < found.low_s <= found.wall_s <= found.high_s
 
 
-@given(jobs(), pools)
+@given(jobs() | watched_jobs(), pools)
+@settings(max_examples=100)
 def test_compiled_and_plain_python_agree(job, pool):
     compiled, plain = lay_out(job, pool, 1, 0.3), as_objects(lay_out(job, pool, 1, 0.3))
     compiled_run()(compiled)
-    loop.run(plain)
+    loop.run(type(plain)(*map(FromTheStart, plain)))
     assert compiled.tasks["worker"].tolist() == [task.worker for task in plain.tasks]
     assert compiled.tasks["stop"] == pytest.approx([task.stop for task in plain.tasks])

@@ -10,8 +10,9 @@ from distributed import Lock, as_completed, wait, worker_client
 from distributed.stealing import LATENCY, WorkStealing, fast_tasks
 
 from dasklimits import record
-from dasklimits.replay import Pool, build_job, layout, overheads, simulate
+from dasklimits.replay import Pool, build_job, changes, layout, overheads, simulate
 from dasklimits.replay.engine import stealing
+from dasklimits.replay.ideal import ideal_schedule
 
 
 def recorded(client, job):
@@ -133,3 +134,66 @@ def test_tasks_under_a_dask_lock_take_turns_on_any_pool(client):
     job, _ = recorded(client, lambda: wait(client.map(guarded, range(8), pure=False)))
     assert job.leases == (1,)
     assert simulate(job, Pool(16)).wall_s > 8 * 0.039
+
+
+def test_a_wait_is_for_the_results_that_it_names(client):
+    def job():
+        behind = client.map(sleeper("behind"), [0.01] * 3, pure=False)
+        client.submit(sleeper("first"), 0.2, pure=False).result()
+        client.submit(sleeper("second"), 0.01, pure=False).result()
+        wait(behind)
+
+    job, _ = recorded(client, job)
+    waited_for = dict(zip(np.array(job.steps.name)[job.nodes.step], job.nodes.awaited_by, strict=True))
+    assert waited_for["first"] == 2 < waited_for["second"] <= waited_for["behind"]
+    assert not job.nodes.any_order.any()
+
+
+def test_the_clients_work_on_each_result_starts_with_the_first(client):
+    def job():
+        for _ in as_completed(client.map(sleeper("item"), [0.2] * 8, pure=False)):
+            time.sleep(0.03)
+
+    job, _ = recorded(client, job)
+    assert simulate(job, Pool(8)).wall_s > 0.2 + 8 * 0.03
+
+
+def test_the_clients_work_before_a_wait_overlaps_the_tasks(client):
+    def job():
+        futures = client.map(sleeper("item"), [0.1] * 4, pure=False)
+        time.sleep(1)
+        wait(futures)
+
+    job, trace = recorded(client, job)
+    assert simulate(job, Pool(1)).wall_s < trace.wall_s + 0.15
+
+
+def test_results_that_the_client_pairs_as_they_come_pair_anew(client):
+    """Here they came one by one, and so made a chain. On a larger pool they make a tree."""
+
+    def job():
+        one = {"workers": list(client.nthreads())[:1]}
+        done = as_completed(client.map(sleeper("leaf"), [0.05] * 16, pure=False, **one))
+        while done.count() > 1:
+            done.add(client.submit(sleeper("merge"), 0.04, next(done), next(done)))
+        next(done).result()
+
+    job, _ = recorded(client, job)
+    job = changes.without_restrictions(job)
+    fixed = dataclasses.replace(job, reacts=False)
+    assert job.passed_on.all()
+    assert ideal_schedule(job).span_s < ideal_schedule(fixed).span_s - 0.08
+    assert ideal_schedule(job).span_s <= simulate(job, Pool(4, 8)).wall_s
+    assert simulate(job, Pool(4, 8)).wall_s < simulate(fixed, Pool(4, 8)).wall_s
+
+
+def test_the_waits_of_a_recursive_task_are_no_warm_up(client):
+    def divide(depth):
+        time.sleep(0.02)
+        if depth:
+            with worker_client() as inner:
+                inner.gather(inner.map(divide, [depth - 1] * 2, pure=False))
+
+    job, trace = recorded(client, lambda: client.submit(divide, 4, pure=False).result())
+    assert trace.launching.sum() == 15
+    assert job.steps.warm_idle_s.max() < 0.1 and not job.leases

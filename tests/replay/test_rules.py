@@ -92,6 +92,20 @@ def test_a_quota_slows_each_worker_and_more_workers_make_up_for_it():
     assert replay(trace, 4, 1).wall_s == approx(1.6, rel=0.1)
 
 
+def test_a_quota_is_saved_up_within_a_period():
+    trace = made_trace([0.11] * 40, cpu=0.01)
+    trace = dataclasses.replace(trace, workers=(Worker("a", 1, quota=0.25),))
+    job = build_job([trace])
+    free = simulate(dataclasses.replace(job, quota=None), Pool(1)).wall_s
+    assert simulate(job, Pool(1)).wall_s == approx(free, rel=0.02)
+
+
+def test_a_quota_of_several_cores_holds_more_threads_to_it():
+    trace = made_trace([0.5] * 32, cpu=0.5, gil_samples=50.0, gil_held=0.0)
+    trace = dataclasses.replace(trace, workers=(Worker("a", 1, quota=2.0),))
+    assert replay(trace, 1, 8).wall_s == approx(8, rel=0.12)
+
+
 def test_a_resource_limits_each_worker():
     trace = dataclasses.replace(
         made_trace([0.1] * 16, restriction=0),

@@ -20,7 +20,7 @@ from dasklimits.trace import limits, load, save, to_bytes
 from dasklimits.trace.model import Outcome
 
 FORMAT_1 = Path(__file__).with_name("format-1.trace")
-TABLES = ("tasks", "submissions", "transfers")
+TABLES = ("tasks", "submissions", "waits", "transfers")
 
 
 @pytest.fixture(scope="module")
@@ -64,6 +64,7 @@ def test_format_1_stays_readable(trace):
     assert [step.name for step in trace.steps] == ["bytes", "load", "flaky", "merge"]
     assert np.bincount(trace.tasks.outcome).tolist() == [6, 1, 0, 1]
     assert trace.tasks.outcome[0] == Outcome.DATA and len(trace.workers) == 2
+    assert len(trace.waits) == 1 and trace.tasks.wait.tolist() == [-1] * 7 + [0]
     assert len(trace.transfers) and len(trace.restrictions) == len(trace.locks) == 1
 
 
@@ -139,6 +140,7 @@ def test_what_is_no_file_or_too_large_is_refused_unread(tmp_path):
         (("tasks", "duration", 3, -1), "impossible task duration"),
         (("tasks", "duration", 3, math.nan), "impossible task duration"),
         (("tasks", "start", 3, 1e6), "impossible time"),
+        (("tasks", "wait", 3, 99), "impossible wait"),
         (("tasks", "worker", 3, 2), "impossible worker"),
         (("submissions", "ready", 0, math.inf), "impossible time"),
     ],

@@ -1,6 +1,7 @@
 """Time: timers, shared cores, event loops and batched messages."""
 
 from dasklimits.replay.engine.heaps import push_event
+from dasklimits.replay.engine.quota import spend
 from dasklimits.replay.engine.state import NONE, State, World
 
 # An event is a kind in the low bits, and a task, worker or submission above them.
@@ -14,6 +15,7 @@ KIND_BITS = 5
     IDLE_DONE,
     GIL_DONE,
     CPU_DONE,
+    THROTTLED,
     LOCK_DONE,
     # These end a piece of work on the scheduler's loop ...
     GRAPH_READ,
@@ -24,10 +26,12 @@ KIND_BITS = 5
     INPUTS_READ,
     TASK_ENDED,
     CHORE_DONE,
-) = range(16)
+) = range(17)
 
 SWITCH_INTERVAL_S = 0.005  # sys.getswitchinterval()
 COLD_CACHE = 0.75  # at most, on a crowded core
+JITTER = 0.6  # of a brief cost, either way
+BRIEF_S = 0.003
 TIMER_SLACK_S = 0.001  # epoll rounds a time-out up to a whole millisecond
 
 
@@ -35,6 +39,11 @@ def chance(world: World) -> float:
     """The next number in [0, 1) of the replay's own seeded sequence."""
     world.random = (world.random * 1103515245 + 12345) & 0x7FFFFFFF
     return world.random / 0x80000000
+
+
+def jittered(world: World, seconds: float) -> float:
+    """Real workers do not stay in step, so neighbouring tasks meet on them in no fixed pattern."""
+    return seconds + min(seconds, BRIEF_S) * JITTER * (2 * chance(world) - 1)
 
 
 def at(s: State, time: float, kind: int, subject: int) -> None:
@@ -57,7 +66,9 @@ def serve(s: State, owner: int, cost_s: float, kind: int, subject: int) -> None:
         world.on_cpu += 1
     loop.pending += 1
     if owner <= world.workers:
-        cost_s += cold_s(world, cost_s)
+        cost_s = jittered(world, cost_s + cold_s(world, cost_s))
+    if owner < world.workers:
+        spend(s, owner, cost_s)
     # The nanosecond keeps work that costs nothing in its order.
     loop.free = max(loop.free, world.cpu_clock) + cost_s + 1e-9
     at_cpu(s, loop.free, kind, subject)
@@ -80,6 +91,12 @@ def served(s: State, owner: int) -> None:
         s.world[0].on_cpu -= 1
 
 
+def backlog_s(s: State, owner: int) -> float:
+    """How long a loop will take for the work that it already has."""
+    world = s.world[0]
+    return max(0.0, s.loops[owner].free - world.cpu_clock) * max(1.0, world.on_cpu / world.cores)
+
+
 def gil_wait_s(s: State, w: int) -> float:
     """A thread that wakes behind pure Python gets the GIL only after the switch interval."""
     worker = s.workers[w]
@@ -95,12 +112,11 @@ def open_batch(s: State, channel: int) -> None:
     """
     world, stream = s.world[0], s.streams[channel]
     if stream.flush < world.now:
-        sender = s.loops[world.workers if channel < world.workers else channel - world.workers]
-        busy_s = max(0.0, sender.free - world.cpu_clock) * max(1.0, world.on_cpu / world.cores)
+        sender = world.workers if channel < world.workers else channel - world.workers
         due = stream.flush + stream.spacing_s
         if due > world.now:
             due += TIMER_SLACK_S * chance(world)
-        stream.flush = max(due, world.now + busy_s)
+        stream.flush = max(due, world.now + backlog_s(s, sender))
         stream.last = NONE
 
 

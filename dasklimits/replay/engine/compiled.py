@@ -15,6 +15,7 @@ from dasklimits.replay.engine import (
     loop,
     occupancy,
     placement,
+    quota,
     scheduler,
     stealing,
     worker,
@@ -23,10 +24,12 @@ from dasklimits.replay.engine.linking import register_rule
 from dasklimits.replay.engine.pointers import addresses, state_at
 from dasklimits.replay.engine.state import State
 
+_RULES = (clock, data, heaps, loop, occupancy, placement, quota, scheduler, stealing, worker)
+
 
 @cache
 def compiled_run() -> Callable[[State], object]:
-    for module in (clock, data, heaps, loop, occupancy, placement, scheduler, stealing, worker):
+    for module in _RULES:
         for _, rule in inspect.getmembers(module, inspect.isfunction):
             if rule.__module__ == module.__name__:
                 register_rule(rule)

@@ -76,6 +76,8 @@ def handle(s: State, kind: int, subject: int) -> None:
     elif kind == clock.CPU_DONE:
         world.on_cpu -= s.tasks[subject].width
         worker.take_lock(s, subject)
+    elif kind == clock.THROTTLED:
+        worker.take_lock(s, subject)
     elif kind == clock.LOCK_DONE:
         worker.stop(s, subject)
     elif kind == clock.GRAPH_SENT:

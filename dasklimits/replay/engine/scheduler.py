@@ -33,6 +33,8 @@ def accept_graph(s: State, submission: int) -> None:
         t = s.submitted[index]
         task = s.tasks[t]
         for edge in range(task.first_input, task.end_input):
+            if s.inputs[edge] < 0:
+                s.inputs[edge] = s.taken[~s.inputs[edge]]
             source = s.tasks[s.inputs[edge]]
             task.input_bytes += source.nbytes
             if source.state != IN_MEMORY:
@@ -91,7 +93,7 @@ def accept_result(s: State, t: int) -> None:
     add_replica(s, t, task.worker, world.now)
     let_go(s, t)
     for edge in range(task.first_input, task.end_input):
-        let_go(s, s.inputs[edge])
+        let_go(s, s.held[edge])
     edge = task.first_user
     while edge != NONE:
         user = s.tasks[s.user[edge]]
@@ -109,6 +111,7 @@ def tell_client(s: State, t: int) -> None:
     client, awaited_by = s.clients[task.client], task.awaited_by
     if task.any_order:
         awaited_by = s.turns[client.turn]
+        s.taken[client.turn] = t
         client.turn += 1
     row = s.submissions[awaited_by]
     row.missing -= 1

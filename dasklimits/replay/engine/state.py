@@ -50,6 +50,7 @@ class Task:
     ready: float
     start: float
     stop: float
+    allowed_by: float  # its worker's CPU quota
     fetched: float
     fetching_bytes: float
     steals: int
@@ -89,6 +90,8 @@ class Worker:
     gil_clock: float
     gil_seen: float
     gil_due: float
+    period_phase: float
+    paid_until: float  # the quota up to this time is spent
 
     # Scratch.
     stamp: int
@@ -233,12 +236,14 @@ class State(NamedTuple):
     submissions: list[Submission]
     clients: list[Client]
 
-    inputs: list[int]  # by edge
+    inputs: list[int]  # by edge; one below 0 stands for the result of turn ~input
+    held: list[int]  # by edge: the input as recorded, whose memory the edge holds
     user: list[int]  # by edge
     next_user: list[int]  # by edge
     submitted: list[int]  # tasks, by submission and then by priority
     freed: list[int]
-    turns: list[int]  # the submission that takes a client's next result in any order
+    turns: list[int]  # by turn: the submission that takes a result in any order
+    taken: list[int]  # by turn: that result
     allowed: list[bool]  # by restriction and worker
     used: list[float]  # by worker and resource
     leases: list[float]  # when each lease of each lock is next free

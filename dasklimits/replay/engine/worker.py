@@ -9,17 +9,20 @@ from dasklimits.replay.engine.clock import (
     RESULTS_SENT,
     TASK_ENDED,
     TASKS_READ,
+    THROTTLED,
     at,
     at_cpu,
     chore,
     cold_s,
     gil_wait_s,
+    jittered,
     send,
     serve,
 )
 from dasklimits.replay.engine.data import allocate_s, fetch_inputs, send_shards, unspill_s
 from dasklimits.replay.engine.heaps import pop_task, push_task
 from dasklimits.replay.engine.placement import TIES
+from dasklimits.replay.engine.quota import allowed_by
 from dasklimits.replay.engine.state import FETCHING, FINISHED, NONE, READY, RUNNING, State
 
 # An event about a task's inputs names its worker too, as the task may be stolen meanwhile.
@@ -44,7 +47,7 @@ def read_tasks(s: State, first: int) -> None:
             s.workers[w].imported_s += missing_s
             cost_s += missing_s
         t = task.next_message
-    serve(s, w, cost_s / min(world.quota, 1.0), TASKS_READ, first)
+    serve(s, w, cost_s, TASKS_READ, first)
 
 
 def accept_tasks(s: State, first: int) -> None:
@@ -125,7 +128,7 @@ def start(s: State, t: int) -> None:
     s.workers[task.worker].running += 1
     task.state = RUNNING
     # The loop needs the GIL to end one task and to hand over the next, and so does the thread.
-    task.start = world.now + world.handoff_s + 3 * gil_wait_s(s, task.worker)
+    task.start = world.now + jittered(world, world.handoff_s) + 3 * gil_wait_s(s, task.worker)
     if misplaced(s, t):
         at(s, task.start + world.fetch_s, LOCK_DONE, t)
         return
@@ -174,6 +177,7 @@ def take_gil(s: State, t: int) -> None:
     factor = 1 + SHARED_PROCESS * (1 - 1 / s.workers[task.worker].running)
     task.gil_s *= factor
     task.cpu_s *= factor
+    task.allowed_by = allowed_by(s, task.worker, task.gil_s + task.cpu_s * task.width)
     if task.gil_s == 0:
         take_cpu(s, t)
         return
@@ -196,22 +200,21 @@ def release_gil(s: State, w: int) -> None:
 
 
 def share_gil(s: State, w: int, change: int) -> None:
-    """Tasks under one GIL advance alike. Together they use one core, or the worker's quota."""
+    """Tasks under one GIL advance alike. Together they use one core."""
     world, worker = s.world[0], s.workers[w]
-    speed = min(world.quota, 1.0)
     if worker.gil_count:
-        worker.gil_clock += (world.cpu_clock - worker.gil_seen) * speed / worker.gil_count
-        world.on_cpu -= speed
+        worker.gil_clock += (world.cpu_clock - worker.gil_seen) / worker.gil_count
+        world.on_cpu -= 1
     worker.gil_seen = world.cpu_clock
     worker.gil_count += change
     if worker.gil_count:
-        world.on_cpu += speed
+        world.on_cpu += 1
 
 
 def time_gil(s: State, w: int) -> None:
     world, worker = s.world[0], s.workers[w]
     left = max(0.0, s.tasks[worker.gil_tasks].key - worker.gil_clock)
-    worker.gil_due = world.cpu_clock + left * worker.gil_count / min(world.quota, 1.0)
+    worker.gil_due = world.cpu_clock + left * worker.gil_count
     at_cpu(s, worker.gil_due, GIL_DONE, w)
 
 
@@ -227,6 +230,9 @@ def take_cpu(s: State, t: int) -> None:
 
 def take_lock(s: State, t: int) -> None:
     world, task = s.world[0], s.tasks[t]
+    if task.allowed_by > world.now:
+        at(s, task.allowed_by, THROTTLED, t)
+        return
     if task.lock == NONE:
         stop(s, t)
         return
@@ -241,7 +247,7 @@ def take_lock(s: State, t: int) -> None:
 def stop(s: State, t: int) -> None:
     world, task = s.world[0], s.tasks[t]
     task.stop = world.now
-    serve(s, task.worker, world.worker_task_s / 2 / min(world.quota, 1.0), TASK_ENDED, t)
+    serve(s, task.worker, world.worker_task_s / 2, TASK_ENDED, t)
 
 
 def end_task(s: State, t: int) -> None:
