@@ -17,8 +17,9 @@ from statistics import median
 
 import click
 
-from benchmarks import accuracy_jobs, accuracy_late_jobs, baselines
+from benchmarks import baselines
 from benchmarks.accuracy_pools import on_compose, on_fresh, on_warm
+from benchmarks.jobs import cpu, futures, graphs, late
 from dasklimits.analysis.sizing import size_pool
 from dasklimits.analysis.study import Study
 from dasklimits.replay import Pool, build_job, forecast
@@ -26,6 +27,7 @@ from dasklimits.trace import load
 
 CORES = os.cpu_count()
 LARGE = ((4, 1), (8, 1), (4, 4), (8, 4))
+THROTTLED = ((1, 1), (3, 1), (4, 1), (6, 1))
 SMALL = ((1, 1), (2, 1), (1, 2), (4, 1), (2, 4))
 
 
@@ -39,12 +41,13 @@ class Suite:
 
 
 SUITES = {
-    "sleeping": Suite(accuracy_jobs.SLEEPING, LARGE),
-    "cpu": Suite(accuracy_jobs.CPU, SMALL, ((2, 1), (1, 1)), cpu=True),
-    "compose": Suite(accuracy_jobs.QUOTA, ((1, 1), (3, 1), (4, 1), (6, 1)), runner=on_compose),
-    "fresh": Suite(accuracy_jobs.FRESH, ((1, 4), (4, 1), (8, 1), (4, 4)), runner=on_fresh),
-    "late-sleeping": Suite(accuracy_late_jobs.SLEEPING, LARGE),
-    "late-cpu": Suite(accuracy_late_jobs.CPU, SMALL, ((2, 1), (1, 1)), cpu=True),
+    "sleeping": Suite(graphs.JOBS | futures.JOBS, LARGE),
+    "cpu": Suite(cpu.JOBS, SMALL, ((2, 1), (1, 1)), cpu=True),
+    "compose": Suite(cpu.QUOTA, THROTTLED, runner=on_compose),
+    "fresh": Suite(graphs.FRESH, ((1, 4), (4, 1), (8, 1), (4, 4)), runner=on_fresh),
+    "late-sleeping": Suite(late.SLEEPING, LARGE),
+    "late-cpu": Suite(late.CPU, SMALL, ((2, 1), (1, 1)), cpu=True),
+    "late-compose": Suite(late.QUOTA, THROTTLED, runner=on_compose),
 }
 
 

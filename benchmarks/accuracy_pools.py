@@ -19,7 +19,7 @@ from pathlib import Path
 import psutil
 from distributed import Client
 
-from benchmarks import accuracy_jobs
+from benchmarks.jobs import parts
 from dasklimits import record
 from dasklimits.pools.embedded import embedded_pool
 from dasklimits.trace import load
@@ -81,7 +81,7 @@ def on_compose(pool):
 @contextmanager
 def _embedded(pool):
     with embedded_pool(*pool, dashboard=False) as client:
-        accuracy_jobs.warm_pool(client, collections=True)
+        parts.warm_pool(client, collections=True)
         yield client
 
 
@@ -90,10 +90,10 @@ def _connected(port, workers):
     with Client(f"tcp://127.0.0.1:{port}") as client:
         client.wait_for_workers(workers, timeout=120)
         # The containers have this folder mounted, and import the jobs from it.
-        importing = f"import sys; sys.path.append({os.getcwd()!r}); import {accuracy_jobs.__name__}"
+        importing = f"import sys; sys.path.append({os.getcwd()!r}); import {parts.__name__}"
         client.run_on_scheduler(exec, importing, {})
         client.run(exec, importing, {})
-        accuracy_jobs.warm_pool(client, collections=False)
+        parts.warm_pool(client, collections=False)
         yield client
 
 

@@ -16,7 +16,7 @@ import dask.array as da
 import numpy as np
 from distributed import Lock, wait
 
-from benchmarks.accuracy_jobs import named, nap, slowly, task
+from benchmarks.jobs.parts import named, nap, slowly, task
 
 
 @dataclass(frozen=True)

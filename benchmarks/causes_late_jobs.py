@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 from distributed import Semaphore, as_completed
 
-from benchmarks.accuracy_jobs import named, nap, slowly, task
 from benchmarks.causes_jobs import calls, healthy, pieces, planted
+from benchmarks.jobs.parts import named, nap, slowly, task
 
 
 def per_row(frame):

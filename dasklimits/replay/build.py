@@ -13,6 +13,7 @@ from dasklimits.replay.durations import Costs, own_costs
 from dasklimits.replay.job import Job, Nodes, Pool, Steps
 from dasklimits.replay.nesting import cut_parents
 from dasklimits.replay.overheads import measure_overheads
+from dasklimits.replay.reactions import by_generation
 from dasklimits.replay.spilling import measure_spilling
 from dasklimits.replay.uncovered import uncovered
 from dasklimits.trace.model import Flags, Floats, Ints, Trace
@@ -60,7 +61,7 @@ def build_job(traces: Sequence[Trace]) -> Job:
         reacts=bool(trace.waits.any_order.any()),
         spilled_at=spilling.began_at_bytes,
     )
-    return dataclasses.replace(job, uncovered=tuple(uncovered(trace, job)))
+    return by_generation(dataclasses.replace(job, uncovered=tuple(uncovered(trace, job))))
 
 
 def recorded_pool(trace: Trace) -> Pool:

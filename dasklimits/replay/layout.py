@@ -282,6 +282,7 @@ def _clients(job: Job) -> NDArray[Any]:
         engine.Client,
         job.copies,
         row=copy * rows,
+        flush=-NEVER,
         last_row=(copy + 1) * rows - 1,
         turn=copy * (job.nodes.any_order.sum() // job.copies),
     )

@@ -79,13 +79,15 @@ def take_warm_ups(trace: Trace, costs: Costs) -> tuple[Floats, Floats]:
     for step, rows in groups_of(_done_steps(trace), least=3):
         if work[rows].max() < NOTABLE_S or (costs.lock[rows] >= 0).any():
             continue
-        firsts, wave = [], np.zeros(len(rows), bool)
+        firsts, wave, overtaken = [], np.zeros(len(rows), bool), False
         for _, own in groups_of(tasks.worker[rows]):
             start = tasks.start[rows[own]]
             firsts.append(rows[own[start.argmin()]])
-            wave[own] = start < (start + tasks.duration[rows[own]]).min()
+            stop = start + tasks.duration[rows[own]]
+            wave[own] = start < stop.min()
+            overtaken |= stop.min() - start.min() < tasks.duration[firsts[-1]] / 2
         rest = rows[~wave]
-        if len(rest) < 2:
+        if len(rest) < 2 or overtaken:  # the task beside a warm-up would have waited for it
             continue
         usual, top = np.quantile(work[rest], [0.5, 0.98])
         extra = work[firsts] - usual
@@ -94,6 +96,9 @@ def take_warm_ups(trace: Trace, costs: Costs) -> tuple[Floats, Floats]:
             continue
         idle = np.maximum(costs.idle_s[firsts] - np.median(costs.idle_s[rest]), 0).mean()
         idle = min(idle, extra.mean())
+        # Waits that only fall off, as for inputs sorted by size, are the tasks' own.
+        if idle > 0.5 * extra.mean() and extra.min() < 3 * (top - usual):
+            continue
         # With one worker to go by, only what looks like imports can be told from a slow task.
         if len(firsts) == 1 and (idle > 0.5 * extra.mean() or extra.mean() > LONGEST_IMPORT_S):
             continue

@@ -11,7 +11,7 @@ from distributed.stealing import LATENCY, WorkStealing, fast_tasks
 
 from dasklimits import record
 from dasklimits.replay import Pool, build_job, changes, layout, overheads, simulate
-from dasklimits.replay.engine import stealing
+from dasklimits.replay.engine import scheduler, stealing
 from dasklimits.replay.ideal import ideal_schedule
 
 
@@ -36,6 +36,7 @@ def test_the_constants_are_dasks_own(client):
     from_workers = client.run(lambda dask_worker: dask_worker.batched_stream.interval)
     assert client.run_on_scheduler(to_workers) == {overheads.TO_WORKER_S}
     assert set(from_workers.values()) == {overheads.TO_SCHEDULER_S}
+    assert client.scheduler_comm.interval == scheduler.FROM_CLIENT_S
     assert (LATENCY, len(WorkStealing.cost_multipliers)) == (stealing.LATENCY_S, stealing.LEVELS)
     assert fast_tasks <= layout.NEVER_STOLEN
 
@@ -144,7 +145,9 @@ def test_a_wait_is_for_the_results_that_it_names(client):
         wait(behind)
 
     job, _ = recorded(client, job)
-    waited_for = dict(zip(np.array(job.steps.name)[job.nodes.step], job.nodes.awaited_by, strict=True))
+    waited_for = dict(
+        zip(np.array(job.steps.name)[job.nodes.step], job.nodes.awaited_by, strict=True)
+    )
     assert waited_for["first"] == 2 < waited_for["second"] <= waited_for["behind"]
     assert not job.nodes.any_order.any()
 

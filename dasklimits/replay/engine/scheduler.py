@@ -8,6 +8,8 @@ from dasklimits.replay.engine.state import IN_MEMORY, NONE, State
 from dasklimits.replay.engine.stealing import level_at_once
 from dasklimits.replay.engine.worker import misplaced
 
+FROM_CLIENT_S = 0.01  # the least spacing of a client's batches
+
 
 def submit_next(s: State, c: int) -> None:
     """A client sends its next graph, or ends, once it has the results that it had waited for."""
@@ -20,8 +22,12 @@ def submit_next(s: State, c: int) -> None:
     client.sent = max(client.sent + row.busy_s, client.had + row.think_s)
     if client.row == client.last_row:
         world.wall_s = max(world.wall_s, client.sent)
-    else:
-        at(s, max(world.now, client.sent + row.lag_s), GRAPH_SENT, c)
+        return
+    # A recorded lag holds the batching that it met, but graphs may now follow one another closer.
+    if row.lag_s > 0 and client.sent > client.flush:
+        client.flush = max(client.sent, client.flush + FROM_CLIENT_S)
+    arrival = max(client.sent + row.lag_s, client.flush if row.lag_s > 0 else 0.0)
+    at(s, max(world.now, arrival), GRAPH_SENT, c)
 
 
 def accept_graph(s: State, submission: int) -> None:

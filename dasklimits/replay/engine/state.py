@@ -166,6 +166,7 @@ class Client:
     row: int
     last_row: int
     sent: float
+    flush: float  # of its stream to the scheduler
     blocked: bool
     had: float
     turn: int  # of State.turns
