@@ -41,9 +41,8 @@ def cut_parents(trace: Trace, nodes: Nodes) -> Nodes:
             now = min(tasks.reported[awaited].max(initial=sent), end)
         start[parent], held[parent] = now, end - now
     starts, lengths = np.array(start), np.array(held)
-    holding = np.append(
-        ~trace.launching, np.isin(range(len(nodes), len(source)), [*first_piece.values()])
-    )
+    holding = np.append(~trace.launching, np.zeros(len(source) - len(nodes), bool))
+    holding[list(first_piece.values())] = True
     _drop_rejoining(trace, np.array(source), holding, starts, lengths)
     for child, piece in launched_by.items():
         inputs[first_piece.get(child, child)].add(piece)

@@ -198,10 +198,7 @@ class Trace:
     def launching(self) -> Flags:
         """Per task, whether it submitted tasks of its own."""
         launched = self.tasks.submission[self.tasks.submission >= 0]
-        return (
-            np.bincount(self.submissions.parent[launched] + 1, minlength=len(self.tasks) + 1)[1:]
-            > 0
-        )
+        return np.isin(np.arange(len(self.tasks)), self.submissions.parent[launched])
 
     @property
     def complete(self) -> bool:

@@ -190,6 +190,26 @@ def test_results_that_the_client_pairs_as_they_come_pair_anew(client):
     assert simulate(job, Pool(4, 8)).wall_s < simulate(fixed, Pool(4, 8)).wall_s
 
 
+def test_later_stages_of_a_loop_do_not_hold_up_its_first(client):
+    def job():
+        one = {"workers": list(client.nthreads())[:1], "pure": False}
+        left = {client.submit(sleeper("get"), 0.02, **one): ["parse", "store"] for _ in range(8)}
+        running = as_completed(left)
+        for future in running:
+            if steps := left.pop(future):
+                # A high priority makes the stages interleave, as they do on any small pool.
+                following = client.submit(sleeper(steps[0]), 0.02, future, priority=9, **one)
+                left[following] = steps[1:]
+                running.add(following)
+
+    job, trace = recorded(client, job)
+    recorded_order = [
+        trace.steps[s].name for s in trace.tasks.step[trace.tasks.submission.argsort()]
+    ]
+    replayed_order = [job.steps.name[s] for s in job.nodes.step[job.nodes.submission.argsort()]]
+    assert replayed_order == ["get"] * 8 + ["parse"] * 8 + ["store"] * 8 != recorded_order
+
+
 def test_the_waits_of_a_recursive_task_are_no_warm_up(client):
     def divide(depth):
         time.sleep(0.02)

@@ -126,6 +126,18 @@ def test_one_slow_first_task_is_no_warm_up():
         assert build_job([in_waves([0.55] + [0.05] * 31, workers)]).steps.warm_idle_s == [0]
 
 
+def test_tasks_sorted_by_length_show_no_warm_up():
+    trace = in_waves([0.4 / (1 + i) + 0.01 for i in range(50)], 2)
+    assert build_job([trace]).steps.warm_idle_s == [0]
+
+
+def test_a_first_task_that_others_overtake_on_its_worker_is_no_warm_up():
+    trace = in_waves([0.55, 0.55] + [0.05] * 30, 4)
+    tasks = dataclasses.replace(trace.tasks, worker=trace.tasks.worker % 2)
+    trace = dataclasses.replace(trace, tasks=tasks, workers=(Worker("a", 2), Worker("b", 2)))
+    assert build_job([trace]).steps.warm_idle_s == [0]
+
+
 def test_tasks_that_took_turns_gain_nothing_from_workers():
     job = build_job([in_waves([0.05] + [0.1] * 29, 2)])
     assert simulate(job, Pool(8)).wall_s == approx(30 * 0.05, rel=0.05)

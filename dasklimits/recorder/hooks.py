@@ -1,0 +1,159 @@
+"""Wrappers around Dask's client, which tell each Watch what the client does."""
+
+import math
+import threading
+import time
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+from distributed import Client, Event, Future, as_completed, futures_of
+from distributed.cfexecutor import ClientExecutor
+from distributed.diagnostics.progressbar import TextProgressBar
+
+from dasklimits.recorder.remote.patches import Patches
+
+if TYPE_CHECKING:
+    from dasklimits.recorder.watch import Watch
+
+# The futures that a wait was for, given what it returned; and whether any others would have done.
+Naming = Callable[[Any], tuple[Sequence[Any], bool]]
+
+_watches: tuple["Watch", ...] = ()
+_patches = Patches()
+_installing = threading.Lock()
+
+
+def add(watch: "Watch") -> None:
+    global _watches
+    with _installing:
+        if not _watches:
+            _install()
+        _watches += (watch,)
+
+
+def remove(watch: "Watch") -> None:
+    global _watches
+    with _installing:
+        _watches = tuple(other for other in _watches if other is not watch)
+        if not _watches:
+            _patches.undo()
+
+
+def _install() -> None:
+    _patches.wrap(Client, "_send_to_scheduler", _marking)
+    _patches.wrap(Client, "sync", _waiting_for_tasks)
+    _patches.wrap(Client, "_gather_remote", _fetching)
+    _patches.wrap(as_completed, "__next__", _taking_one)
+    _patches.wrap(as_completed, "next_batch", _taking_several)
+    _patches.wrap(Event, "wait", _waiting)
+    _patches.wrap(TextProgressBar, "__init__", _waiting)
+    _patches.wrap(Future, "done", _polling)
+    _patches.wrap(as_completed, "has_ready", _polling)
+    _patches.wrap(Future, "status", lambda status: property(_polling(status.fget)))
+    _patches.wrap(Future, "add_done_callback", _calling_back)
+    _patches.wrap(ClientExecutor, "_wrap_future", _calling_back)
+
+
+def _marking(send: Callable[..., Any]) -> Callable[..., Any]:
+    def marked(client: Client, msg: dict[str, Any]) -> Any:
+        if msg.get("op") == "update-graph":
+            marks = "".join([watch.mark(client, msg) for watch in _watches])
+            if marks:
+                msg["stimulus_id"] = f"update-graph-{time.time()}{marks}"
+        return send(client, msg)
+
+    return marked
+
+
+def _waiting(wait: Callable[..., Any], naming: Naming | None = None) -> Callable[..., Any]:
+    def timed(*args: Any, **kwargs: Any) -> Any:
+        began, result = time.perf_counter(), None
+        try:
+            result = wait(*args, **kwargs)
+            return result
+        finally:
+            ended, keys, any_order = time.perf_counter(), None, False
+            with suppress(Exception):  # such a wait names no task
+                if naming:
+                    futures, any_order = naming(result)
+                    keys = [future.key for future in futures]
+            for watch in _watches:
+                watch.waited(began, ended, keys, any_order)
+
+    return timed
+
+
+def _taken(items: Sequence[Any]) -> tuple[Sequence[Any], bool]:
+    """as_completed gives a future, or a future and its result."""
+    return [item[0] if isinstance(item, tuple) else item for item in items if item], True
+
+
+def _taking_one(take: Callable[..., Any]) -> Callable[..., Any]:
+    return _waiting(take, lambda item: _taken([item]))
+
+
+def _taking_several(take: Callable[..., Any]) -> Callable[..., Any]:
+    blocking = _waiting(take, lambda items: _taken(items or ()))
+
+    def chosen(self: Any, block: bool = True) -> Any:
+        if block:
+            return blocking(self)
+        for watch in _watches:
+            watch.polled(False)
+        return take(self, False)
+
+    return chosen
+
+
+def _waiting_for_tasks(sync: Callable[..., Any]) -> Callable[..., Any]:
+    """Client.sync runs these coroutines when it waits for tasks. Others, like scatter, are work."""
+
+    def chosen(client: Client, func: Any, *args: Any, **kwargs: Any) -> Any:
+        name, first = getattr(func, "__name__", ""), kwargs.get("return_when") == "FIRST_COMPLETED"
+        future = getattr(func, "__self__", None)
+        if name in ("_result", "_exception", "_traceback") and isinstance(future, Future):
+            call = _waiting(sync, lambda _: ([future], False))
+            if future._state and future._state.done():
+                for watch in _watches:
+                    watch.fetched(client, math.inf)
+        elif name == "_gather":
+            call = _waiting(sync, lambda _: (futures_of(args[0]), False))
+        elif name == "_wait":
+            call = _waiting(sync, lambda result: (result.done, first))
+        else:
+            call = _waiting(sync) if name == "_get" else sync
+        return call(client, func, *args, **kwargs)
+
+    return chosen
+
+
+def _fetching(gather: Callable[..., Any]) -> Callable[..., Any]:
+    async def timed(client: Client, *args: Any, **kwargs: Any) -> Any:
+        began = time.perf_counter()
+        try:
+            return await gather(client, *args, **kwargs)
+        finally:
+            for watch in _watches:
+                watch.fetched(client, time.perf_counter() - began)
+
+    return timed
+
+
+def _polling(look: Callable[[Any], Any]) -> Callable[[Any], Any]:
+    def noted(self: Any) -> Any:
+        answer = look(self)
+        for watch in _watches:
+            watch.polled(answer not in (False, "pending"))
+        return answer
+
+    return noted
+
+
+def _calling_back(register: Callable[..., Any]) -> Callable[..., Any]:
+    def noted(self: Any, *args: Any, **kwargs: Any) -> Any:
+        for watch in _watches:
+            watch.lose_sight(self._client)
+        return register(self, *args, **kwargs)
+
+    return noted
