@@ -53,7 +53,8 @@ def own_costs(trace: Trace, quota: float | None) -> Costs:
     # Pure Python also stands still while the worker's loop has the GIL.
     yielded = np.minimum(idle, np.minimum(np.nan_to_num(tasks.worker_cpu), 0.1 * cpu))
     yielded *= gil_share == 1
-    idle, cpu = idle - yielded, (cpu + yielded) / (1 + SHARED_PROCESS * (1 - 1 / together))
+    idle = idle - yielded
+    cpu = (cpu + yielded) / (1 + SHARED_PROCESS * (1 - gil_share) * (1 - 1 / together))
 
     # A task that hands its work to native threads seems idle while they run.
     native = np.maximum(np.nan_to_num(tasks.native_cpu), 0)

@@ -138,6 +138,7 @@ class Overheads:
     scheduler_batch_s: float  # CPU, per batch of messages
     worker_task_s: float
     worker_batch_s: float
+    cold_share: float  # more, at most, for brief work on a crowded core
     handoff_s: float  # from a worker's loop to its thread and back, off the CPU
     resting_cores: float  # of each process, for heartbeats and monitors
     latency_s: float  # of a message, one way

@@ -138,7 +138,7 @@ def _world(job: Job, pool: Pool, seed: int, steal_phase_s: float) -> NDArray[Any
         engine.World,
         1,
         cores=max(cores - resting * (pool.workers + 1), cores / 2),
-        quota=max(quota - resting, quota / 2),
+        quota=max(quota - 2 * resting, quota / 2),  # a container also holds the worker's nanny
         tasks=len(job.nodes),
         clients=job.copies,
         workers=pool.workers,

@@ -24,6 +24,9 @@ WORKER = {"task": 0.2, "batch": 0.66, "second": 11, "task_second": 10.5, "fetch"
 USUAL_UNIT_S = 0.001  # where no loop was measured
 SLOWEST_UNIT_S = 0.003  # a loop that used more was handling bulky tasks
 
+# Brief work costs more on a crowded core, but a core that has been resting is partly as cold.
+CROWDED, RESTED = 0.75, 0.4
+
 LARGE_BYTES = 500_000  # a fetch whose time says something about the bandwidth
 LOOPBACK_S = 0.0001
 LOOPBACK_BYTES_PER_S = 2e9  # assumed within one machine, when the trace holds no such fetch
@@ -57,6 +60,7 @@ def measure_overheads(
         scheduler_batch_s=SCHEDULER["batch"] * scheduler_unit,
         worker_task_s=worker_task_s,
         worker_batch_s=WORKER["batch"] * worker_unit,
+        cold_share=_cold_share(trace),
         handoff_s=max(0.0, gap_s - worker_task_s / 2),
         resting_cores=2 * WORKER["second"] * worker_unit,
         latency_s=LOOPBACK_S
@@ -116,6 +120,12 @@ def _unit(seconds: Floats, weights: Floats) -> _Unit | None:
     if unit_s <= SLOWEST_UNIT_S:
         return _Unit(unit_s)
     return _Unit(SLOWEST_UNIT_S, (unit_s - SLOWEST_UNIT_S) * float(np.median(weights[known])))
+
+
+def _cold_share(trace: Trace) -> float:
+    tasks = trace.tasks
+    cpu_s = sum(np.nansum(part) for part in (tasks.cpu, tasks.worker_cpu, tasks.scheduler_cpu))
+    return CROWDED - RESTED * max(0.0, 1 - float(cpu_s) / max(trace.wall_s, 1e-9))
 
 
 def _one_machine(trace: Trace) -> bool:

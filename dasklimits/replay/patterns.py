@@ -114,13 +114,22 @@ def find_setups(trace: Trace, pool: Pool) -> tuple[Floats, Floats]:
     Steps share imports, so a step's figure is all that a worker had spent by its first task of it.
     """
     tasks = trace.tasks
-    steps = _done_steps(trace)
-    free = np.fmax(tasks.assigned, previous_stop(trace))
+    steps = np.where(tasks.outcome == Outcome.DONE, tasks.step, -1)
+    before = previous_stop(trace)
+    free = np.fmax(tasks.assigned, before)
     # A pause counts where the loop's CPU time bears it out. A worker's first task has none,
     # but then all workers were starting at once, and each had its share of the cores.
     loop_cpu = tasks.worker_cpu.copy()
-    ran = np.flatnonzero(steps >= 0)
-    opening = ran[np.unique(tasks.worker[ran], return_index=True)[1]]
+    by_worker, launching = [], trace.launching
+    for worker, rows in groups_of(np.where(steps >= 0, tasks.worker, -1)):
+        if launching[rows].any():
+            # Parents report last, and the threads that replace theirs have no task before.
+            first_report, rows = rows[0], rows[np.argsort(tasks.start[rows], kind="stable")]
+            later = rows[trace.workers[worker].threads :]
+            loop_cpu[later[np.isnan(before[later])]] = 0
+            loop_cpu[rows[0]] = tasks.worker_cpu[first_report]
+        by_worker.append(rows)
+    opening = np.array([rows[0] for rows in by_worker], int)
     opening = opening[np.isnan(loop_cpu[opening])]
     loop_cpu[opening] = (tasks.start - free)[opening] * min(
         1, (pool.cores or np.inf) / pool.workers
@@ -136,7 +145,7 @@ def find_setups(trace: Trace, pool: Pool) -> tuple[Floats, Floats]:
         usual = np.zeros(len(trace.steps))
         for step, rows in groups_of(steps, least=2 * len(trace.workers) + 1):
             usual[step] = np.median(setup[rows])
-        for _, rows in groups_of(np.where(steps >= 0, tasks.worker, -1)):
+        for rows in by_worker:
             firsts = rows[np.sort(np.unique(steps[rows], return_index=True)[1])]
             extra = np.maximum(setup[firsts] - usual[steps[firsts]], 0)
             setup[firsts] -= extra

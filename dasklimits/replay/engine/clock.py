@@ -29,7 +29,6 @@ KIND_BITS = 5
 ) = range(17)
 
 SWITCH_INTERVAL_S = 0.005  # sys.getswitchinterval()
-COLD_CACHE = 0.75  # at most, on a crowded core
 JITTER = 0.6  # of a brief cost, either way
 BRIEF_S = 0.003
 TIMER_SLACK_S = 0.001  # epoll rounds a time-out up to a whole millisecond
@@ -56,7 +55,7 @@ def at_cpu(s: State, time: float, kind: int, subject: int) -> None:
 
 def cold_s(world: World, cpu_s: float) -> float:
     """What scattered work costs more when processes keep taking a core from one another."""
-    return cpu_s * COLD_CACHE * max(0.0, 1 - world.cores / max(world.on_cpu, 1.0))
+    return cpu_s * world.cold_share * max(0.0, 1 - world.cores / max(world.on_cpu, 1.0))
 
 
 def serve(s: State, owner: int, cost_s: float, kind: int, subject: int) -> None:

@@ -4,6 +4,7 @@ from dasklimits.replay.engine.clock import chore, link, open_batch
 from dasklimits.replay.engine.state import NEVER, NONE, SHUFFLE_COMMS, State, World
 
 LARGE_BYTES = 1e6  # only larger fetches move Dask's estimate of the bandwidth
+BUSY_FETCH = 1.3  # longer, at most: each turn of a fetch wakes a process that needs a core
 SHARD_COST = 0.5  # of a fetch: a shard is one message, and skips the task state machine
 
 
@@ -97,7 +98,7 @@ def fetch(s: State, t: int, w: int) -> float:
     if nbytes == 0:
         return world.now
     source = least_busy_holder(s, t)
-    latency_s = world.fetch_s
+    latency_s = world.fetch_s * (1 + BUSY_FETCH * world.load)
     # Keys that one batch of tasks needs from one worker travel together.
     if s.workers[source].stamp != world.stamp:
         s.workers[source].stamp = world.stamp

@@ -5,6 +5,8 @@ from dasklimits.replay.engine.data import add_replica
 from dasklimits.replay.engine.heaps import pop_event
 from dasklimits.replay.engine.state import IN_MEMORY, NEVER, NONE, State
 
+LATELY_S = 0.01
+
 
 def run(s: State) -> None:
     world = s.world[0]
@@ -19,6 +21,8 @@ def run(s: State) -> None:
         by_cpu = NEVER
         if s.cpu_events[0]:
             by_cpu = world.now + max(0.0, s.cpu_times[1] - world.cpu_clock) / speed
+        passed, busy = min(by_cpu, by_wall) - world.now, min(world.on_cpu / world.cores, 1.0)
+        world.load += (busy - world.load) * passed / (passed + LATELY_S)
         if by_cpu <= by_wall:
             world.now = by_cpu
             world.cpu_clock = max(world.cpu_clock, s.cpu_times[1])

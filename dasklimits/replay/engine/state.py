@@ -177,6 +177,7 @@ class World:
     now: float
     cpu_clock: float  # runs slower than `now` while more threads want a core than there are
     on_cpu: float
+    load: float  # the share of the cores that has lately been in use
     cores: float
     quota: float
     tasks: int
@@ -209,6 +210,7 @@ class World:
     scheduler_batch_s: float
     worker_task_s: float
     worker_batch_s: float
+    cold_share: float
     handoff_s: float
     latency_s: float
     fetch_s: float

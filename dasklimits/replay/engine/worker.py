@@ -29,7 +29,7 @@ from dasklimits.replay.engine.state import FETCHING, FINISHED, NONE, READY, RUNN
 WORKER_BITS = 16
 WORKER_MASK = (1 << WORKER_BITS) - 1
 
-SHARED_PROCESS = 0.09  # more CPU time, at most, for threads that share caches and an allocator
+SHARED_PROCESS = 0.09  # more CPU time, at most, for native threads that share an allocator
 REFILL_S = 0.0015  # only so much of a task runs on cold caches
 
 
@@ -174,9 +174,7 @@ def warm_up(s: State, t: int) -> None:
 
 def take_gil(s: State, t: int) -> None:
     task = s.tasks[t]
-    factor = 1 + SHARED_PROCESS * (1 - 1 / s.workers[task.worker].running)
-    task.gil_s *= factor
-    task.cpu_s *= factor
+    task.cpu_s *= 1 + SHARED_PROCESS * (1 - 1 / s.workers[task.worker].running)
     task.allowed_by = allowed_by(s, task.worker, task.gil_s + task.cpu_s * task.width)
     if task.gil_s == 0:
         take_cpu(s, t)
