@@ -101,7 +101,7 @@ def score(suite, folder):
                 point["width"] = (ours.high_s - ours.low_s) / ours.wall_s
                 points.append(point)
                 print(
-                    f"{name:18}{recorded[0]}x{recorded[1]} -> {pool.workers}x{pool.threads}"
+                    f"{name:24}{recorded[0]}x{recorded[1]} -> {pool.workers}x{pool.threads}"
                     f"  real {median(walls):5.2f} ({min(walls):.2f}-{max(walls):.2f})"
                     f"  replay {ours.wall_s:5.2f} ({ours.low_s:.2f}-{ours.high_s:.2f})"
                     + "".join(f" {point[m]:+6.1%}" for m in ("replay", "amdahl", "list"))

@@ -2,16 +2,19 @@
 
 import hashlib
 import json
+import re
 import zlib
 
 import dask
 import dask.array as da
 import dask.bag as db
 import numpy as np
+import pandas as pd
 
 from benchmarks.jobs.parts import (
     by_name,
     frame,
+    nap,
     numpy_loop,
     python_loop,
     task,
@@ -84,6 +87,64 @@ def read_and_count(client):
     dask.compute(*[dask.delayed(python_loop)(500_000, task("read", 0.06)) for _ in range(24)])
 
 
+def parse_logs(count):
+    text = "\n".join(f"2026-03-{i % 28 + 1:02} meter={i} m3={i % 97}" for i in range(4000))
+    return sum(int(m3) for _ in range(count) for m3 in re.findall(r"m3=(\d+)", text))
+
+
+def log_bag(client):
+    db.from_sequence([70] * 36, npartitions=36).map(parse_logs).max().compute()
+
+
+def spectra(client):
+    x = da.random.default_rng(5).random((768, 131_072), chunks=(16, -1))
+    abs(da.fft.rfft(x, axis=1)).max().compute()
+
+
+def stretch_key(seed):
+    return hashlib.pbkdf2_hmac("sha256", bytes(seed), b"meter", 300_000)
+
+
+def key_stretching(client):
+    client.gather(client.map(stretch_key, range(44), pure=False))
+
+
+def sorted_readings(index):
+    rng = np.random.default_rng(index)
+    table = pd.DataFrame({"k": rng.integers(0, 5000, 400_000), "v": rng.random(400_000)})
+    return table.sort_values("v").groupby("k").v.median()
+
+
+def medians(client):
+    parts = [dask.delayed(sorted_readings)(index) for index in range(48)]
+    dask.delayed(pd.concat)(parts).compute()
+
+
+def relaxation(client):
+    for _ in range(5):
+        client.gather(client.map(python_loop, [1_200_000] * 8, pure=False))
+        python_loop(500_000)
+
+
+def mixed_kernels(client):
+    decoded = [dask.delayed(python_loop)(600_000) for _ in range(32)]
+    dask.compute(*[dask.delayed(numpy_loop)(50, part) for part in decoded])
+
+
+def throttled_tree(client):
+    level = [dask.delayed(python_loop)(600_000) for _ in range(16)]
+    while len(level) > 1:
+        level = [
+            dask.delayed(python_loop)(400_000, *level[i : i + 4]) for i in range(0, len(level), 4)
+        ]
+    level[0].compute()
+
+
+def throttled_downloads(client):
+    files = client.map(nap, [0.12] * 18, pure=False)
+    client.gather(client.map(python_loop, [900_000] * 18, files))
+
+
 JOBS = by_name(
     pure_python,
     numpy_tasks,
@@ -94,5 +155,11 @@ JOBS = by_name(
     compress,
     sort_blocks,
     uneven_python,
+    log_bag,
+    spectra,
+    key_stretching,
+    medians,
+    relaxation,
+    mixed_kernels,
 )
-QUOTA = by_name(short_python, read_and_count)
+QUOTA = by_name(short_python, read_and_count, throttled_tree, throttled_downloads)

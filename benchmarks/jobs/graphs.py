@@ -107,6 +107,11 @@ def frame_counts(client):
     frame(40, 0.1).k.value_counts(split_out=1).nlargest(3).compute()
 
 
+def gram_matrix(client):
+    x = da.ones((2400, 60), chunks=(100, 30)).map_blocks(slowly, 0.065, dtype=float)
+    (x.T @ x).compute()
+
+
 JOBS = by_name(
     fan_out,
     wavefront,
@@ -123,6 +128,7 @@ JOBS = by_name(
     climatology,
     prefix_sum,
     frame_counts,
+    gram_matrix,
 ) | {
     "random_1": random_graph(1),
     "random_2": random_graph(2),

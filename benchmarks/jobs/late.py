@@ -1,8 +1,10 @@
 """Jobs written after the replay's model was frozen. Tune nothing to them: add new ones instead."""
 
-import hashlib
+import bz2
+import csv
+import difflib
+import io
 import random
-import re
 import time
 
 import dask
@@ -13,6 +15,7 @@ import pandas as pd
 import xarray as xr
 from distributed import (
     as_completed,
+    wait,
     worker_client,
 )
 
@@ -26,6 +29,7 @@ from benchmarks.jobs.parts import (
     random_graph,
     slowly,
     task,
+    tree,
 )
 
 
@@ -73,11 +77,6 @@ def distinct_keys(client):
     table.map_partitions(slowly, 0.12, meta=table._meta).compute()
 
 
-def gram_matrix(client):
-    x = da.ones((2400, 60), chunks=(100, 30)).map_blocks(slowly, 0.065, dtype=float)
-    (x.T @ x).compute()
-
-
 def regional_means(client):
     data = da.ones((96, 60, 60), chunks=(8, 30, 30)).map_blocks(slowly, 0.07, dtype=float)
     array = xr.DataArray(data, dims=("time", "y", "x"))
@@ -118,62 +117,103 @@ def regions(client):
     client.gather(client.map(plan_region, [4, 6, 8, 12], pure=False))
 
 
-def parse_logs(count):
-    text = "\n".join(f"2026-03-{i % 28 + 1:02} meter={i} m3={i % 97}" for i in range(4000))
-    return sum(int(m3) for _ in range(count) for m3 in re.findall(r"m3=(\d+)", text))
+def video(client):
+    """Each frame needs the one before it in its scene."""
+    scenes = []
+    for length in (3, 9, 5, 7, 4, 8, 6, 5, 3, 6):
+        encoded = task("keyframe", 0.07)
+        for _ in range(length):
+            encoded = task("encode", 0.035, encoded, task("decode", 0.015))
+        scenes.append(encoded)
+    task("mux", 0.08, *scenes).compute()
 
 
-def log_bag(client):
-    db.from_sequence([70] * 36, npartitions=36).map(parse_logs).max().compute()
+def star_join(client):
+    names = pd.DataFrame({"k": range(500), "region": np.arange(500) % 5})
+    table = frame(30, 0.07).merge(names, on="k")
+    table.map_partitions(slowly, 0.04, meta=table._meta).groupby("region").v.sum().compute()
 
 
-def spectra(client):
-    x = da.random.default_rng(5).random((768, 131_072), chunks=(16, -1))
-    abs(da.fft.rfft(x, axis=1)).max().compute()
+def smoothing(client):
+    x = da.ones(2400, chunks=100).map_blocks(slowly, 0.06, dtype=float)
+    x.map_overlap(slowly, seconds=0.08, depth=3, boundary="none", dtype=float).mean().compute()
 
 
-def stretch_key(seed):
-    return hashlib.pbkdf2_hmac("sha256", bytes(seed), b"meter", 300_000)
+def rounds_with_checkpoints(client):
+    saved = []
+    for _ in range(4):
+        state = client.compute(tree("average", 0.02, [task("step", 0.05) for _ in range(12)], 4))
+        state.result()
+        saved.append(client.submit(named(nap, "checkpoint"), 0.15, state))
+    wait(saved)
 
 
-def key_stretching(client):
-    client.gather(client.map(stretch_key, range(44), pure=False))
+def count_rows(count):
+    text = "".join(f"{i},north,{i / 3:.2f}\n" for i in range(20_000))
+    return sum(float(row[2]) for _ in range(count) for row in csv.reader(io.StringIO(text)))
 
 
-def sorted_readings(index):
-    rng = np.random.default_rng(index)
-    table = pd.DataFrame({"k": rng.integers(0, 5000, 400_000), "v": rng.random(400_000)})
-    return table.sort_values("v").groupby("k").v.median()
+def csv_rows(client):
+    dask.delayed(sum)([dask.delayed(count_rows)(12) for _ in range(32)]).compute()
 
 
-def medians(client):
-    parts = [dask.delayed(sorted_readings)(index) for index in range(48)]
-    dask.delayed(pd.concat)(parts).compute()
+def similarity(seed):
+    rng = random.Random(seed)
+    first, second = ([rng.randrange(120) for _ in range(2600)] for _ in range(2))
+    return difflib.SequenceMatcher(None, first, second, autojunk=False).ratio()
 
 
-def relaxation(client):
-    for _ in range(5):
-        client.gather(client.map(python_loop, [1_200_000] * 8, pure=False))
-        python_loop(500_000)
+def near_duplicates(client):
+    for future in as_completed(client.map(similarity, range(36), pure=False)):
+        future.result()
 
 
-def mixed_kernels(client):
-    decoded = [dask.delayed(python_loop)(600_000) for _ in range(32)]
-    dask.compute(*[dask.delayed(numpy_loop)(50, part) for part in decoded])
+def archive_size(seed):
+    return len(bz2.compress(np.random.default_rng(seed).bytes(600_000)))
 
 
-def throttled_tree(client):
-    level = [dask.delayed(python_loop)(600_000) for _ in range(16)]
-    while len(level) > 1:
-        level = [
-            dask.delayed(python_loop)(400_000, *level[i : i + 4]) for i in range(0, len(level), 4)
-        ]
-    level[0].compute()
+def archives(client):
+    db.range(40, npartitions=40).map(archive_size).sum().compute()
 
 
-def throttled_downloads(client):
-    files = client.map(nap, [0.12] * 18, pure=False)
-    client.gather(client.map(python_loop, [900_000] * 18, files))
+def solve(seed):
+    matrix = np.random.default_rng(seed).random((1000, 1000))
+    return np.linalg.solve(matrix, matrix[:, :400]).sum()
+
+
+def linear_systems(client):
+    client.gather(client.map(solve, range(48), pure=False))
+
+
+def monte_carlo(client):
+    x = da.random.default_rng(6).standard_normal((40, 4_000_000), chunks=(1, -1))
+    da.exp(x / 10).mean().compute()
+
+
+def fetch_and_crunch(seconds):
+    time.sleep(seconds)
+    return numpy_loop(70)
+
+
+def half_idle(client):
+    client.gather(client.map(fetch_and_crunch, [0.025] * 36, pure=False))
+
+
+def python_pipeline(client):
+    setup = dask.delayed(python_loop)(4_000_000)
+    parts = [dask.delayed(python_loop)(700_000, setup) for _ in range(30)]
+    merged = [dask.delayed(python_loop)(2_000_000, *parts[i::5]) for i in range(5)]
+    dask.compute(*merged)
+
+
+def throttled_numpy(client):
+    client.gather(client.map(numpy_loop, [50] * 30, pure=False))
+
+
+def throttled_rounds(client):
+    for _ in range(3):
+        client.gather(client.map(python_loop, [450_000] * 12, pure=False))
+        time.sleep(0.1)
 
 
 SLEEPING = by_name(
@@ -183,16 +223,21 @@ SLEEPING = by_name(
     k_means,
     running_total,
     distinct_keys,
-    gram_matrix,
     regional_means,
     word_counts,
     crawl,
     written_in_order,
     regions,
+    video,
+    star_join,
+    smoothing,
+    rounds_with_checkpoints,
 ) | {
     "random_21": random_graph(21, 5, 50, 0.06),
     "random_22": random_graph(22, 8, 24, 0.07),
     "random_23": random_graph(23, 3, 90, 0.05),
 }
-CPU = by_name(log_bag, spectra, key_stretching, medians, relaxation, mixed_kernels)
-QUOTA = by_name(throttled_tree, throttled_downloads)
+CPU = by_name(
+    csv_rows, near_duplicates, archives, linear_systems, monte_carlo, half_idle, python_pipeline
+)
+QUOTA = by_name(throttled_numpy, throttled_rounds)

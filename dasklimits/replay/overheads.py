@@ -10,7 +10,7 @@ import numpy as np
 
 from dasklimits.replay.durations import concurrency, groups_of
 from dasklimits.replay.job import Overheads
-from dasklimits.replay.patterns import previous_stop
+from dasklimits.replay.patterns import USUAL_FAULT_S, previous_stop
 from dasklimits.replay.spilling import Spilling
 from dasklimits.trace.model import Floats, Outcome, Trace
 
@@ -70,7 +70,7 @@ def measure_overheads(
         fetch_s=fetch_s,
         fetch_cpu_s=fetch_cpu_s,
         connect_s=_connect_s(trace, fetch_s),
-        fetch_byte_s=_byte_s(trace, fetch_s, fresh_byte_s > 0),
+        fetch_byte_s=_byte_s(trace, fetch_s, fresh_byte_s > USUAL_FAULT_S),
         fresh_byte_s=fresh_byte_s,
         spill_byte_s=spilling.write_byte_s,
         unspill_byte_s=spilling.read_byte_s,

@@ -10,7 +10,8 @@ from dasklimits.trace.model import Floats, Ints, Outcome, Trace
 
 NOTABLE_S = 0.008  # longer than messages and timers can account for
 LONGEST_IMPORT_S = 2.0
-SLOWEST_FAULT_S = 4e-9  # per byte
+USUAL_FAULT_S = 2.5e-10  # per byte: a microsecond a page, assumed where a trace cannot tell
+SLOWEST_FAULT_S = 4e-9
 
 
 def find_hidden_locks(trace: Trace, costs: Costs, first_lock: int) -> int:
@@ -43,32 +44,39 @@ def find_hidden_locks(trace: Trace, costs: Costs, first_lock: int) -> int:
 
 
 def take_page_faults(trace: Trace, costs: Costs) -> float:
-    """Take out what tasks paid for growing the pool's memory, if that shows. Seconds per byte."""
+    """Take out what tasks paid for growing the pool's memory. Seconds per byte."""
     tasks = trace.tasks
     large = np.flatnonzero((tasks.nbytes >= 1e6) & (tasks.outcome == Outcome.DONE))
     # When a client lets go of its own results is known too roughly to follow their memory.
     if len(large) < 8 or tasks.wanted[large].mean() > 0.1:
         return 0.0
-    nbytes, step = tasks.nbytes[large].astype(float), tasks.step[large]
+    nbytes, on_cpu = tasks.nbytes[large].astype(float), (costs.cpu_s + costs.gil_s)[large]
     order = np.argsort(np.concatenate([tasks.reported[large], tasks.released[large]]))
     high = np.maximum.accumulate(np.cumsum(np.concatenate([nbytes, -nbytes])[order]))
     growth = np.diff(high, prepend=0)[np.argsort(order)][: len(large)]
-
-    # Compare tasks of one step, each per byte, so that mere size explains nothing.
-    on_cpu = (costs.cpu_s + costs.gil_s)[large]
-    counts = np.maximum(np.bincount(step), 1)
-    x, y = (v - (np.bincount(step, v) / counts)[step] for v in (growth / nbytes, on_cpu / nbytes))
-    certain = max(0.4, 3 / len(x) ** 0.5) * np.sqrt((x @ x) * (y @ y))
-    if np.count_nonzero(growth) < 10 or x @ x < 2 or x @ y <= certain:
+    if not on_cpu.any():
         return 0.0
-    grew = growth > nbytes / 2
-    if grew.all() or not grew.any():
-        return 0.0
-    byte_s = float(np.clip(np.median(y[grew]) - np.median(y[~grew]), 0, SLOWEST_FAULT_S))
+    byte_s = _fault_s(tasks.step[large], growth / nbytes, on_cpu / nbytes) or USUAL_FAULT_S
     kept = np.clip(1 - byte_s * growth / np.maximum(on_cpu, 1e-12), 0, 1)
     costs.cpu_s[large] *= kept
     costs.gil_s[large] *= kept
     return byte_s
+
+
+def _fault_s(step: Ints, fresh: Floats, byte_s: Floats) -> float:
+    """What tasks with fresh memory took more per byte than others of their step, if that shows."""
+    counts, grew = np.maximum(np.bincount(step), 1), fresh > 0.5
+    x, y = (v - (np.bincount(step, v) / counts)[step] for v in (fresh, byte_s))
+    certain = max(0.4, 3 / len(x) ** 0.5) * np.sqrt((x @ x) * (y @ y))
+    if (
+        np.count_nonzero(fresh) < 10
+        or x @ x < 2
+        or x @ y <= certain
+        or grew.all()
+        or not grew.any()
+    ):
+        return 0.0
+    return float(np.clip(np.median(y[grew]) - np.median(y[~grew]), 0, SLOWEST_FAULT_S))
 
 
 def take_warm_ups(trace: Trace, costs: Costs) -> tuple[Floats, Floats]:

@@ -7,36 +7,36 @@ from dataclasses import replace
 
 import numpy as np
 
-from dasklimits.replay.job import Client, Job, next_among
+from dasklimits.replay.job import Client, Job, Nodes, next_among
 from dasklimits.trace.model import Flags, Ints
 
 
 def by_generation(job: Job) -> Job:
     """Put the client's reactions to its first tasks before its reactions to those reactions."""
     nodes, client = job.nodes, job.client
-    rows = np.arange(len(client))
-    fixed = np.isin(rows, nodes.awaited_by[~nodes.any_order]) | (rows == rows[-1])
-    reacting = client.sends & ~fixed
-    prompts = nodes.any_order & reacting[nodes.awaited_by]
+    graph_of = next_among(client.sends)  # a pause stays with the graph that follows it
+    taken_by = graph_of[nodes.awaited_by]
+    fixed = np.isin(np.arange(len(client)), [*np.unique(taken_by[~nodes.any_order]), graph_of[-1]])
+    prompts = nodes.any_order & ~fixed[taken_by]
     if not job.reacts or not prompts.any():
         return job
 
     # The results of a step that never led to a graph hold up nothing but the end of the loop.
     latest = np.zeros(len(client))
     ended = nodes.recorded_start + nodes.recorded_s
-    np.maximum.at(latest, nodes.awaited_by[prompts], ended[prompts])
-    leads = prompts & (ended == latest[nodes.awaited_by])
+    np.maximum.at(latest, taken_by[prompts], ended[prompts])
+    leads = prompts & (ended == latest[taken_by])
     leads[nodes.inputs[job.passed_on]] = True
-    loop_end = next_among(fixed)[nodes.awaited_by]
-    idle = nodes.any_order & ~np.isin(nodes.step, nodes.step[leads])
-    idle &= np.isin(loop_end, loop_end[prompts])
+    idle = nodes.any_order & np.isin(
+        nodes.step, np.setdiff1d(nodes.step[prompts], nodes.step[leads])
+    )
     nodes = replace(
         nodes,
-        awaited_by=np.where(idle, loop_end, nodes.awaited_by),
+        awaited_by=np.where(idle & prompts, next_among(fixed)[taken_by], nodes.awaited_by),
         any_order=nodes.any_order & ~idle,
     )
 
-    order = np.argsort(_generations(replace(job, nodes=nodes), fixed), kind="stable")
+    order = np.argsort(_generations(nodes, graph_of, fixed)[graph_of], kind="stable")
     place = np.append(np.argsort(order), -1)
     return replace(
         job,
@@ -47,11 +47,10 @@ def by_generation(job: Job) -> Job:
     )
 
 
-def _generations(job: Job, fixed: Flags) -> Ints:
+def _generations(nodes: Nodes, graph_of: Ints, fixed: Flags) -> Ints:
     """Per row: above the rows whose results it waits for, and no lower than those that it uses."""
-    nodes = job.nodes
     awaited = nodes.awaited_by >= 0
-    waits_for = _by_row(nodes.awaited_by[awaited], nodes.submission[awaited])
+    waits_for = _by_row(graph_of[nodes.awaited_by[awaited]], nodes.submission[awaited])
     uses = _by_row(nodes.submission[nodes.users], nodes.submission[nodes.inputs])
     generations: list[int] = []
     floor = top = level = 0

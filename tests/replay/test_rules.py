@@ -10,7 +10,9 @@ from pytest import approx
 from benchmarks.synthetic import made_trace, map_reduce
 from dasklimits.errors import LimitsError
 from dasklimits.replay import MAX_WORKERS, Pool, build_job, for_users, predict, simulate
+from dasklimits.replay.ideal import ideal_schedule
 from dasklimits.trace.model import Restriction, Settings, Worker
+from tests.analysis.made import in_rounds
 
 
 def replay(trace, *pool, **settings):
@@ -113,6 +115,25 @@ def test_a_resource_limits_each_worker():
         restrictions=(Restriction(resources={"GPU": 1}),),
     )
     assert replay(trace, 2, 4).wall_s == approx(0.8, rel=0.05)
+
+
+def test_results_that_were_paired_one_by_one_make_a_tree_on_a_larger_pool():
+    leaves = 16
+    edges = [(0, leaves), (1, leaves)]
+    for merge in range(leaves + 1, 2 * leaves - 1):
+        edges += [(merge - 1, merge), (merge - leaves + 1, merge)]
+    trace = made_trace(
+        [0.1] * (2 * leaves - 1), edges, [0] * leaves + [1] * (leaves - 1), wanted=True
+    )
+    job = build_job([in_rounds(trace, [0] * leaves + [*range(1, leaves)], 0.001)])
+    awaited_by = np.full(len(job.nodes), leaves)
+    awaited_by[job.nodes.inputs] = job.nodes.submission[job.nodes.users]
+    nodes = dataclasses.replace(job.nodes, awaited_by=awaited_by, any_order=awaited_by > 0)
+    job = dataclasses.replace(job, nodes=nodes)
+    assert simulate(job, Pool(4, 8)).wall_s == approx(1.6, rel=0.15)
+    job = dataclasses.replace(job, reacts=True)
+    assert ideal_schedule(job).span_s == approx(0.5, rel=0.05)
+    assert simulate(job, Pool(4, 8)).wall_s == approx(0.5, rel=0.15)
 
 
 def test_every_new_worker_pays_the_warm_up():
