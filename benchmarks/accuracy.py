@@ -119,7 +119,7 @@ def summarise(title, points, regrets):
         + ", ".join(f"{m} {median(e):.1%} ({max(e):.0%})" for m, e in errors.items())
         + f". Furthest outside the real runs {max(point['outside'] for point in points):.0%}."
         f" Runs in range {sum(inside) / len(inside):.0%},"
-        f" median width {median(point['width'] for point in points):.0%}."
+        f" median width {median(point['width'] for point in points):.1%}."
         f" Recommended pool within 10% of the best: {sum(r <= 0.1 for r in regrets)}"
         f" of {len(regrets)} (worst {max(regrets):.0%})."
     )

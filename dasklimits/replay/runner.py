@@ -17,7 +17,7 @@ MAX_THREADS = 1024  # per worker
 
 # Task replays that plain Python does in the time of loading numba, and of compiling.
 WORTH_LOADING = 15_000
-WORTH_COMPILING = 100_000
+WORTH_COMPILING = 150_000
 
 
 class _Engine:
