@@ -213,6 +213,8 @@ def _starved(study: Study, run: _Run) -> dict[tuple[Cause, int], float]:
         return {}
     node = np.flatnonzero(ran) % len(nodes)
     ready, start, stop = schedule.ready[ran], schedule.start[ran], schedule.stop[ran]
+    # No other thread could have run a shuffle's output while it waited for its own worker.
+    ready = np.where(np.isnan(nodes.shard[node]), ready, start)
     under_way = overlap(np.concatenate([ready, start]), np.concatenate([stop, start]))
     counts = under_way.counts
     charged = under_way.totals(np.maximum(threads - counts, 0) / np.maximum(counts, 1) / threads)

@@ -143,3 +143,9 @@ def test_every_account_adds_up_with_nothing_left_over(trace):
         assert each.useful_s * each.pool.size == approx(users * analysis.tally.work_s)
     lost = [limit.lost_s for limit in analysis.limits]
     assert lost == sorted(lost, reverse=True)
+
+
+def test_a_shuffles_outputs_that_wait_behind_a_hot_key_are_not_the_schedulers_fault():
+    trace = on(layers(("group", [1.5] + [0.02] * 7), shard=[0.0] * 4 + [0.5] * 4), 2)
+    first = analyse(trace).accounts[0].losses[0]
+    assert (first.cause, first.step) == ("skew", "group")
