@@ -16,7 +16,7 @@ import dask.array as da
 import numpy as np
 from distributed import Lock, wait
 
-from benchmarks.jobs.parts import named, nap, slowly, task
+from benchmarks.jobs.parts import grid, named, nap, slowly, task
 
 
 @dataclass(frozen=True)
@@ -149,12 +149,7 @@ def stealing_is_off(client, change=None):
 
 @planted("placement", "cell", workers=4)
 def wavefront(client):
-    cells = {}
-    for row in range(10):
-        for column in range(10):
-            before = [cells[at] for at in ((row - 1, column), (row, column - 1)) if at in cells]
-            cells[row, column] = task("cell", 0.03, *before)
-    cells[9, 9].compute()
+    grid(10).compute()
 
 
 @planted("gil", "tokenise", changeable=True, workers=1, threads=2)

@@ -7,7 +7,7 @@ import dask.array as da
 import dask.bag as db
 import xarray as xr
 
-from benchmarks.jobs.parts import by_name, frame, random_graph, slowly, task, tree
+from benchmarks.jobs.parts import by_name, frame, grid, random_graph, slowly, task, tree
 
 
 def fan_out(client):
@@ -17,12 +17,7 @@ def fan_out(client):
 
 
 def wavefront(client):
-    cells = {}
-    for i in range(14):
-        for j in range(14):
-            above = [cells[at] for at in ((i - 1, j), (i, j - 1)) if at in cells]
-            cells[i, j] = task("cell", 0.03, *above)
-    cells[13, 13].compute()
+    grid(14).compute()
 
 
 def tree_sum(client):

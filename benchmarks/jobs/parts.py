@@ -47,6 +47,16 @@ def tree(name, seconds, level, fan):
     return level[0]
 
 
+def grid(side):
+    """The last cell of a square in which each cell needs the ones above it and to its left."""
+    cells = {}
+    for i in range(side):
+        for j in range(side):
+            before = [cells[at] for at in ((i - 1, j), (i, j - 1)) if at in cells]
+            cells[i, j] = task("cell", 0.03, *before)
+    return cells[side - 1, side - 1]
+
+
 def frame(partitions, seconds, rows=2000):
     def read(index):
         rng = np.random.default_rng(index)

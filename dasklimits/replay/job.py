@@ -174,11 +174,14 @@ class Job:
     spilled_at: float = math.inf  # bytes of results that a worker held when it first spilled
 
     @cached_property
+    def awaited_by_row(self) -> Ints:
+        """How many results each client row waits for."""
+        return np.bincount(self.nodes.awaited_by + 1, minlength=len(self.client) + 1)[1:]
+
+    @cached_property
     def awaited(self) -> Ints:
         """Per client row, how many results the client has waited for when it next sends."""
-        rows = len(self.client)
-        counts = np.cumsum(np.bincount(self.nodes.awaited_by + 1, minlength=rows + 1)[1:])
-        return counts[next_among(self.client.sends)]
+        return np.cumsum(self.awaited_by_row)[next_among(self.client.sends)]
 
     @cached_property
     def passed_on(self) -> Flags:

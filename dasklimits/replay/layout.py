@@ -14,6 +14,7 @@ from dasklimits.trace.model import Flags, Ints
 
 # Dask's `default-task-durations` marks these as too quick to steal.
 NEVER_STOLEN = {"rechunk-split", "split-shuffle", "split-taskshuffle", "split-stage"}
+GOLDEN = 0.618034  # its multiples spread evenly over an interval, however many are taken
 _RECORDS = {
     "world": engine.World,
     "tasks": engine.Task,
@@ -59,7 +60,7 @@ def lay_out(job: Job, pool: Pool, seed: int, steal_phase_s: float) -> State:
             engine.Worker,
             workers,
             idle=True,
-            period_phase=(np.arange(workers) + seed) * 0.618034 % 1,
+            period_phase=(np.arange(workers) + seed) * GOLDEN % 1,
             **dict.fromkeys(
                 ("first_task", "first_load", "ready", "constrained", "gil_tasks"), NONE
             ),
@@ -264,7 +265,7 @@ def _submissions(job: Job) -> tuple[NDArray[Any], Ints, Ints]:
         engine.Submission,
         len(client),
         busy_s=client.busy_s,
-        missing=np.bincount(nodes.awaited_by + 1, minlength=len(bounds))[1:],
+        missing=job.awaited_by_row,
         think_s=client.think_s,
         lag_s=client.lag_s,
         unpack_s=client.unpack_s,

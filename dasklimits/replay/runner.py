@@ -10,7 +10,7 @@ from dasklimits.errors import LimitsError
 from dasklimits.replay.engine import loop
 from dasklimits.replay.engine.state import IN_MEMORY, State
 from dasklimits.replay.job import Job, Pool, Schedule
-from dasklimits.replay.layout import as_objects, lay_out
+from dasklimits.replay.layout import GOLDEN, as_objects, lay_out
 
 MAX_WORKERS = 4096
 MAX_THREADS = 1024  # per worker
@@ -70,8 +70,7 @@ def simulate(job: Job, pool: Pool, seed: int | None = None) -> Schedule:
     runs as it did in the recording if this is the recorded pool, and else after half its interval.
     """
     check_pool(pool)
-    # Multiples of the golden ratio spread evenly over the interval, however many are taken.
-    phase_s = (0.5 + (seed or 0) * 0.618034) % 1 * job.settings.steal_interval_s
+    phase_s = (0.5 + (seed or 0) * GOLDEN) % 1 * job.settings.steal_interval_s
     if seed is None and pool == job.pool and job.settings.steal_phase_s is not None:
         phase_s = job.settings.steal_phase_s % job.settings.steal_interval_s
     state = _engine.run(lay_out(job, pool, seed or 0, phase_s))
