@@ -17,10 +17,11 @@ _CLOCK_NOISE_S = 0.05
 
 def place_in_time(tasks: Columns) -> None:
     """Put each start on the scheduler's clock, between the task's assignment and its report."""
-    assigned, start, reported = tasks["assigned"], tasks["start"], tasks["reported"]
+    own_clock = ~np.isnan(tasks["began"])  # of the probe, which Dask's heartbeats do not shift
+    start = np.where(own_clock, tasks["began"], tasks["start"])
+    assigned, reported = tasks["assigned"], tasks["reported"]
     duration = tasks["duration"] = np.clip(tasks["duration"], 0, reported - assigned)
     latest = reported - duration
-    own_clock = (tasks["flags"] & layout.WORKER_CLOCK) > 0
     rows = np.flatnonzero(own_clock)
     rows = rows[np.argsort(tasks["worker"][rows], kind="stable")]
     for own in np.split(rows, np.flatnonzero(np.diff(tasks["worker"][rows])) + 1):

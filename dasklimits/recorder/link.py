@@ -21,6 +21,7 @@ from dasklimits.trace import limits
 
 _PATIENCE_S = 60.0  # for a scheduler that is connected and silent
 _CLOCK_READINGS = 3
+_BRISK_S = 0.002
 
 
 def address_of(client: Client) -> str:
@@ -105,15 +106,7 @@ class Link:
         if "moved" in answer:
             raise LimitsError(cannot_follow(answer["dask_version"], answer["moved"]))
         self.header = answer["header"]
-        readings = []
-        for _ in range(_CLOCK_READINGS):
-            asked = perf_counter()
-            await comm.write("clock")
-            theirs = await comm.read()
-            readings.append((perf_counter() - asked, theirs - asked))
-        trip, ahead = min(readings)
-        # On one machine the two clocks are the same clock.
-        self.offset = 0.0 if 0 <= ahead <= trip else ahead - trip / 2
+        self.offset = await _offset(comm)
         await comm.write("follow")
 
     async def _listen(self, comm: Any) -> None:
@@ -132,6 +125,20 @@ class Link:
         finally:
             asking.cancel()
             await asyncio.gather(asking, return_exceptions=True)
+
+
+async def _offset(comm: Any) -> float:
+    readings = []
+    for _ in range(_CLOCK_READINGS):
+        asked = perf_counter()
+        await comm.write("clock")
+        theirs = await comm.read()
+        trip, ahead = perf_counter() - asked, theirs - asked
+        if 0 <= ahead <= trip < _BRISK_S:  # on one machine the two clocks are the same clock
+            return 0.0
+        readings.append((trip, ahead))
+    trip, ahead = min(readings)
+    return 0.0 if 0 <= ahead <= trip else float(ahead - trip / 2)
 
 
 def cannot_follow(dask_version: str, moved: list[str]) -> str:

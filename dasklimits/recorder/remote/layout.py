@@ -4,13 +4,14 @@ import math
 import struct
 
 NAME = __name__.rpartition(".")[0]  # of the plugins; it changes with their source
+EXTRAS = f"{NAME}+"  # in a task's metadata, what few tasks have; NAME has its "probed" row
 
 # As in dasklimits.trace.model.Outcome. A task that was taken from its worker is WITHDRAWN, until
 # it is known whether it had started.
 DONE, ERRED, LOST, DATA, WITHDRAWN = range(5)
 
 # Bits of a task's flags.
-WANTED, FEW_INPUTS, DATA_PRODUCER, WORKER_CLOCK = 1, 2, 4, 8
+WANTED, FEW_INPUTS, DATA_PRODUCER = 1, 2, 4
 
 
 TABLES = {
@@ -19,7 +20,7 @@ TABLES = {
         "restriction:i input_count:i nbytes:q assigned:d start:d reported:d duration:f "
         "user_priority:d generation:d order:f transfer:f disk_read:f disk_write:f scheduler_cpu:f"
     ),
-    "probed": "cpu:f core_wait:f native_cpu:f gil_samples:f gil_held:f worker_cpu:f",
+    "probed": "began:d cpu:f core_wait:f native_cpu:f gil_samples:f gil_held:f worker_cpu:f",
     "inputs": "row:i",
     "releases": "row:i time:d",
     "shuffles": "row:i shard:d shuffled:d",

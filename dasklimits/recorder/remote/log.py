@@ -156,7 +156,7 @@ class Log:
         if len(self._withdrawn) >= _MOST_WITHDRAWN:
             self._withdrawn.clear()
         self._withdrawn[str(task.key)] = self.rows
-        self.finish(task, mark, WITHDRAWN, {}, None, 0.0)
+        self.finish(task, mark, WITHDRAWN, {}, NOT_PROBED, 0.0)
 
     def cancelled(self, address: str, key: str, ident: int, duration: float) -> None:
         """A worker says that a task had started when it was withdrawn."""
@@ -173,7 +173,7 @@ class Log:
         mark: tuple[Any, ...],
         outcome: int,
         report: dict[str, Any],
-        probed: Any,
+        probed: bytes,
         scheduler_cpu: float,
     ) -> None:
         submission, (step, group, group_size, flags), assigned, worker, inputs = mark
@@ -186,14 +186,6 @@ class Log:
             costs: Any = (0.0, 0.0, 0.0)
         else:
             start, stop, *costs = self._read_spans(spans, worker)
-        duration = stop - start
-        if probed:
-            start, measured, extras = probed
-            flags |= layout.WORKER_CLOCK
-            if extras:
-                self._write_extras(task, extras)
-        else:
-            start, measured = start + self._wall_to_clock, NOT_PROBED
         if task.who_wants:
             flags |= layout.WANTED
         if getattr(task.run_spec, "data_producer", False):
@@ -210,14 +202,14 @@ class Log:
             self.pool.thread(worker, ident) if ident else 0,
             self._restriction(task) if restricted else -1,
             len(inputs), max(report.get("nbytes") or 0, 0),
-            assigned, start, now, duration,
+            assigned, start + self._wall_to_clock, now, stop - start,
             -priority[0], priority[1], priority[2], *costs, scheduler_cpu,
         )  # fmt: skip
         if self._launched:
             for number in self._launched.pop(task.key, ()):
                 self.write("parents", number, self.rows)
         self.unfinished -= 1
-        self._append(task.key, submission, row, measured, inputs)
+        self._append(task.key, submission, row, probed, inputs)
         if outcome:
             self.marks[task.key] = ~submission
 
@@ -305,7 +297,8 @@ class Log:
                 )
         return (start, stop, *costs.values())
 
-    def _write_extras(self, task: Any, extras: dict[str, Any]) -> None:
+    def write_extras(self, task: Any, extras: dict[str, Any]) -> None:
+        """For the row that comes next."""
         tables = self.store.tables
         if "lease" in extras:
             name, leases, wait, held = extras["lease"]

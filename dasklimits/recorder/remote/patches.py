@@ -11,9 +11,9 @@ class Patches:
     """A wrapper that something else has wrapped since stays on, so each must be harmless alone."""
 
     def __init__(self) -> None:
-        self._applied: list[tuple[Any, str, Any, Any]] = []
+        self._applied: list[tuple[Any, Any, Any, Any]] = []
 
-    def wrap(self, owner: Any, name: str, wrapper: Callable[[Any], Any]) -> None:
+    def wrap(self, owner: Any, name: Any, wrapper: Callable[[Any], Any]) -> None:
         """Replace an attribute, or an item of a dict, with ``wrapper(original)``."""
         original = owner[name] if isinstance(owner, dict) else getattr(owner, name)
         makers = getattr(original, "made_by", ())
@@ -40,7 +40,7 @@ def _own(owner: Any) -> Any:
     return owner if isinstance(owner, dict) else vars(owner)
 
 
-def _assign(owner: Any, name: str, value: Any) -> None:
+def _assign(owner: Any, name: Any, value: Any) -> None:
     if isinstance(owner, dict):
         owner[name] = value
     else:

@@ -12,7 +12,7 @@ from distributed import SchedulerPlugin
 from distributed.scheduler import TaskGroup, TaskPrefix, TaskState
 from distributed.utils import nbytes
 
-from .layout import DONE, ERRED, MARK, NAME
+from .layout import DONE, ERRED, EXTRAS, MARK, NAME, NOT_PROBED
 from .log import Log
 from .patches import Patches
 
@@ -246,12 +246,12 @@ class Recorder(SchedulerPlugin):
 
     def _left_worker(self, key: Any, finish: str, stimulus: str, report: dict[str, Any]) -> None:
         task = self.scheduler.tasks[key]
-        probed = None
+        probed, extras = NOT_PROBED, None
         if finish == "memory":
             outcome = DONE
-            if task.metadata:
-                probed = task.metadata.pop(NAME, None)
-                task.metadata = task.metadata or None
+            if metadata := task.metadata:
+                probed, extras = metadata.pop(NAME, NOT_PROBED), metadata.pop(EXTRAS, None)
+                task.metadata = metadata or None
         elif self._erred.get("key") == key:
             outcome, report = ERRED, self._erred
         else:
@@ -262,6 +262,8 @@ class Recorder(SchedulerPlugin):
         for log in self.logs:
             mark = log.marks.get(key)
             if type(mark) is tuple and len(mark) > 2:
+                if extras:
+                    log.write_extras(task, extras)
                 log.finish(task, mark, outcome, report, probed, cpu)
                 if log.rows >= log.next_check:
                     self._keep_to_limits(log)

@@ -19,8 +19,9 @@ from distributed import Scheduler, Semaphore, Worker, WorkerPlugin
 from distributed.core import Status
 from distributed.metrics import context_meter
 from distributed.shuffle._core import ShuffleRun
+from distributed.worker_state_machine import WorkerState
 
-from .layout import NAME, PACK
+from .layout import EXTRAS, NAME, PACK
 from .patches import Patches
 from .sampler import Sampler, TaskThread, cpu_clock
 
@@ -77,12 +78,12 @@ class Probe(WorkerPlugin):
             await asyncio.sleep(0.01)
         self._worker.log_event(NAME, {"description": description})
 
-    def transition(self, key: Any, start: str, finish: str, **kwargs: Any) -> None:
-        if finish == "released" and start in ("executing", "long-running") and self._sampler:
-            for thread in tuple(self._sampler.running):
-                if thread.key == key:
-                    ran = (str(key), thread.ident, perf_counter() - thread.start)
-                    self._worker.log_event(NAME, {"cancelled": ran})
+    def cancelled(self, key: Any) -> None:
+        assert self._sampler
+        for thread in tuple(self._sampler.running):
+            if thread.key == key:
+                ran = (str(key), thread.ident, perf_counter() - thread.start)
+                self._worker.log_event(NAME, {"cancelled": ran})
 
     def _sizing_transfers(self, update: Callable[..., None]) -> Callable[..., None]:
         def sized(*args: Any, **kwargs: Any) -> None:
@@ -117,6 +118,7 @@ class Probe(WorkerPlugin):
         loop = self._loop_cpu()
         loop_cpu, self._loop_counted = max(loop - self._loop_counted, 0.0), loop
         measured = _pack(
+            thread.start,
             cpu,
             core_wait,
             thread.native_cpu if self._alone and sampler.works else math.nan,
@@ -124,11 +126,14 @@ class Probe(WorkerPlugin):
             thread.gil_held,
             loop_cpu if self._alone else math.nan,
         )
-        extras = None
+        # Dask walks through each message to weigh it, so the usual report is one flat value.
+        task = self._worker.state.tasks.get(thread.key)
+        metadata = task.metadata if task else {}
+        metadata[NAME] = measured
         if thread.extras:
-            extras, thread.extras = _summarise(thread.extras), {}
-        if task := self._worker.state.tasks.get(thread.key):
-            task.metadata[NAME] = (thread.start, measured, extras)
+            metadata[EXTRAS], thread.extras = _summarise(thread.extras), {}
+        elif EXTRAS in metadata:  # of an earlier attempt
+            del metadata[EXTRAS]
 
 
 def _patch_process() -> None:
@@ -136,6 +141,9 @@ def _patch_process() -> None:
     if parameters[:4] != ["task", "data", "execution_state", "key"]:
         raise TypeError(f"distributed.worker._run_task now takes {parameters}")
     _patches.wrap(distributed.worker, "_run_task", _measuring)
+    # A plugin's transition hook would be called seven times for every task.
+    for start in ("executing", "long-running"):
+        _patches.wrap(WorkerState._TRANSITIONS_TABLE, (start, "released"), _telling_of_cancels)
     _patches.wrap(Semaphore, "acquire", _timing_acquire)
     _patches.wrap(Semaphore, "release", _timing_release)
     _patches.wrap(ShuffleRun, "add_partition", _weighing_shards)
@@ -159,6 +167,17 @@ def _measuring(run_task: Callable[..., Any]) -> Callable[..., Any]:
                     logger.debug("The dasklimits probe failed", exc_info=True)
 
     return measured
+
+
+def _telling_of_cancels(release: Callable[..., Any]) -> Callable[..., Any]:
+    def told(state: Any, task: Any, *args: Any, **kwargs: Any) -> Any:
+        with suppress(Exception):  # an error here would close the worker
+            for worker, probe in _probes.items():
+                if worker.state is state:
+                    probe.cancelled(task.key)
+        return release(state, task, *args, **kwargs)
+
+    return told
 
 
 def _extras() -> dict[str, Any]:

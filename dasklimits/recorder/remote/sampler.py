@@ -58,18 +58,19 @@ class TaskThread:
     __del__ = close
 
     def begin(self, key: Any) -> None:
-        """Reading the run queue costs more than a trivial task, so a row of those shares a read."""
+        """Asking the kernel costs more than a trivial task, so a row of those shares its reads."""
         self.key = key
         self.native_cpu = self.gil_samples = self.gil_held = 0.0
-        if not self._trivial or time.perf_counter() - self._read_at > PERIOD_S:
-            self._waited, self._read_at = self._core_wait(), time.perf_counter()
-        self._cpu_before = time.thread_time()
         self.start = time.perf_counter()
+        if not self._trivial or self.start - self._read_at > PERIOD_S:
+            self._waited, self._cpu_before = self._core_wait(), time.thread_time()
+            self.start = self._read_at = time.perf_counter()
 
     def end(self) -> tuple[float, float, float]:
         """The task's CPU, its wait for a core, and the thread's CPU that no sample has seen."""
         elapsed, now = time.perf_counter() - self.start, time.thread_time()
-        cpu, unseen, self.counted = now - self._cpu_before, now - self.counted, now
+        cpu, unseen = min(now - self._cpu_before, elapsed), now - self.counted
+        self.counted = self._cpu_before = now
         self._trivial = elapsed < _TRIVIAL_S and self._schedstat is not None
         if self._trivial:
             return cpu, 0.0, unseen
