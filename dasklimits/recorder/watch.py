@@ -14,7 +14,7 @@ from dasklimits.recorder import hooks
 from dasklimits.recorder.build import Window
 from dasklimits.recorder.link import Link
 from dasklimits.recorder.remote.layout import MARK
-from dasklimits.recorder.remote.sampler import cpu_clock
+from dasklimits.recorder.remote.threads import cpu_clock
 from dasklimits.recorder.waits import Wait
 
 

@@ -15,7 +15,7 @@ _ROUNDING_S = 1e-6
 _MOST_BYTES = 2**53
 _MEASURED_IF_POSSIBLE = (
     "transfer disk_read disk_write scheduler_cpu worker_cpu cpu core_wait native_cpu "
-    "gil_samples gil_held lock_wait lock_held"
+    "gil_samples gil_held gil_watched gil_asked lock_wait lock_held"
 )
 
 
@@ -149,7 +149,8 @@ def _check_amounts(trace: Trace) -> None:
     tasks = trace.tasks
     for table in (tasks, trace.submissions, trace.transfers):
         _within("size", table.nbytes, 0, _MOST_BYTES)
-    _within("size", tasks.shuffled, 0, _MOST_BYTES, optional=True)
+    for nbytes in (tasks.shuffled, tasks.scratch):
+        _within("size", nbytes, 0, _MOST_BYTES, optional=True)
     _within("group size", tasks.group_size, 0, _MOST_BYTES)
     _within("shard", tasks.shard, 0, 1, optional=True)
     for priority in (tasks.user_priority, tasks.generation, tasks.order):

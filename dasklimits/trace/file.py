@@ -21,11 +21,13 @@ from dasklimits.trace.check import Damaged, check, typed
 from dasklimits.trace.model import Flags, Floats, Ints, Submissions, Tasks, Trace, Transfers, Waits
 
 FORMAT = "dasklimits-trace"
-VERSION = 1
+VERSION = 2
 
 _HEADER = "header.json"
 _TABLES = {"tasks": Tasks, "submissions": Submissions, "waits": Waits, "transfers": Transfers}
 _DTYPES: dict[Any, type] = {Floats: np.float64, Ints: np.int64, Flags: np.bool_}
+# The format that added a column. In older files it was not measured.
+_SINCE = {"scratch": 2, "gil_watched": 2, "gil_asked": 2}
 _NPY_PREAMBLE = 128  # bytes before the values of a one-dimensional array
 
 # What zipfile, zlib, json and NumPy raise on bytes that they cannot follow.
@@ -118,7 +120,7 @@ def _read(file: IO[bytes], path: PathLike) -> Trace:
         with zipfile.ZipFile(file) as archive:
             header = _read_header(archive, path)
             rows = _row_counts(header, path)
-            tables = {name: _read_table(archive, name, rows) for name in _TABLES}
+            tables = {name: _read_table(archive, name, rows, header["version"]) for name in _TABLES}
     except _UNREADABLE as error:
         raise Damaged("it is cut short, or its bytes were changed") from error
     settings = header.get("settings")
@@ -178,13 +180,15 @@ def _member(archive: zipfile.ZipFile, name: str, most_bytes: int) -> bytes:
         return member.read(info.file_size + 1)
 
 
-def _read_table(archive: zipfile.ZipFile, name: str, rows: dict[str, int]) -> Any:
+def _read_table(archive: zipfile.ZipFile, name: str, rows: dict[str, int], version: int) -> Any:
     lengths = {"inputs": rows["edges"], "input_start": rows[name] + 1}
     columns = {}
     for column in fields(_TABLES[name]):
         member = f"{name}/{column.name}.npy"
         length = lengths.get(column.name, rows[name])
-        if column.name == "key":
+        if version < _SINCE.get(column.name, 1):
+            values = np.full(length, np.nan)
+        elif column.name == "key":
             text = _array(archive, member, limits.KEY_BYTES, "u").tobytes().decode()
             values = np.array(text.split("\n", length)[:-1], dtype=object)
         else:

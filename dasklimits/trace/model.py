@@ -73,8 +73,12 @@ class Tasks:
     cpu: Floats  # of the task's thread
     core_wait: Floats  # that thread's time on the run queue
     native_cpu: Floats  # this task's share of the CPU of the worker's other, non-loop threads
+    scratch: Floats  # bytes that it used and gave back, if it was sampled with none beside it
+    # The next four are for sums over a step: a sample may be stored with a later task of it.
     gil_samples: Floats  # how often the GIL was sampled while the task ran
     gil_held: Floats  # how many of those found it held, shared among the running tasks by CPU
+    gil_watched: Floats  # CPU time of its native code while the sampler kept the GIL
+    gil_asked: Floats  # how often that code then stopped to wait for the GIL
     lock: Ints  # into Trace.locks: the Dask Lock or Semaphore that it held longest
     lock_wait: Floats
     lock_held: Floats

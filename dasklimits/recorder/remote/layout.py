@@ -20,7 +20,10 @@ TABLES = {
         "restriction:i input_count:i nbytes:q assigned:d start:d reported:d duration:f "
         "user_priority:d generation:d order:f transfer:f disk_read:f disk_write:f scheduler_cpu:f"
     ),
-    "probed": "began:d cpu:f core_wait:f native_cpu:f gil_samples:f gil_held:f worker_cpu:f",
+    "probed": (
+        "began:d cpu:f core_wait:f worker_cpu:f native_cpu:f scratch:f "
+        "gil_samples:f gil_held:f gil_watched:f gil_asked:f"
+    ),
     "inputs": "row:i",
     "releases": "row:i time:d",
     "shuffles": "row:i shard:d shuffled:d",

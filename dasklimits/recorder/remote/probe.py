@@ -23,11 +23,13 @@ from distributed.worker_state_machine import WorkerState
 
 from .layout import EXTRAS, NAME, PACK
 from .patches import Patches
-from .sampler import Sampler, TaskThread, cpu_clock
+from .sampler import Sampler, Tally
+from .threads import TaskThread, cpu_clock
 
 logger = logging.getLogger("dasklimits")
 
 _pack = PACK["probed"]
+_UNSEEN = Tally()
 _probes: dict[Any, "Probe"] = {}  # by worker: one process may hold several
 _patches = Patches()
 # Keep this the only threading.local. Python 3.11 deadlocks when its collector frees one while
@@ -97,7 +99,7 @@ class Probe(WorkerPlugin):
     def begin(self, key: Any) -> TaskThread:
         thread = getattr(_current, "own", None)
         if thread is None or thread.closed:
-            thread = _current.own = TaskThread()
+            thread = _current.own = TaskThread(self._loop_cpu)
             self._threads.add(thread)
         sampler = self._sampler
         assert sampler
@@ -117,19 +119,20 @@ class Probe(WorkerPlugin):
         _current.thread = None
         loop = self._loop_cpu()
         loop_cpu, self._loop_counted = max(loop - self._loop_counted, 0.0), loop
-        measured = _pack(
-            thread.start,
-            cpu,
-            core_wait,
-            thread.native_cpu if self._alone and sampler.works else math.nan,
-            thread.gil_samples,
-            thread.gil_held,
-            loop_cpu if self._alone else math.nan,
-        )
-        # Dask walks through each message to weigh it, so the usual report is one flat value.
         task = self._worker.state.tasks.get(thread.key)
+        seen, native_cpu, scratch = _UNSEEN, 0.0 if sampler.works else math.nan, math.nan
+        if thread.seen or not thread.trivial:
+            seen = sampler.settle(thread, task.prefix if task else "", unseen, loop) or _UNSEEN
+            native_cpu, thread.native_cpu = native_cpu + thread.native_cpu, 0.0
+            scratch = thread.take_scratch()
+        if not self._alone:
+            loop_cpu = native_cpu = scratch = math.nan
+        # Dask walks through each message to weigh it, so the usual report is one flat value.
         metadata = task.metadata if task else {}
-        metadata[NAME] = measured
+        metadata[NAME] = _pack(
+            thread.start, cpu, core_wait, loop_cpu, native_cpu, scratch,
+            seen.samples, seen.held, seen.watched, seen.asked,
+        )  # fmt: skip
         if thread.extras:
             metadata[EXTRAS], thread.extras = _summarise(thread.extras), {}
         elif EXTRAS in metadata:  # of an earlier attempt

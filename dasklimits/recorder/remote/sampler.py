@@ -1,92 +1,42 @@
-"""What the threads of a worker do while its tasks run: CPU, waits for a core, and the GIL."""
+"""Samples of what a worker's tasks do: with the GIL, with memory, and in other threads."""
 
-import ctypes
-import math
 import random
 import sys
 import threading
 import time
+from collections import deque
 from collections.abc import Callable
-from typing import Any
+from dataclasses import dataclass
 
-PERIOD_S = 0.01
-_TRIVIAL_S = 0.0003
-_IDLE_TICKS = 20  # without a task, before the sampler sleeps until the next one
+from . import threads
+from .threads import TaskThread
 
 if sys.platform == "linux":
     import resource
 
-    # os.pread would hand the GIL to another thread, and the task would wait to get it back.
-    _pread = ctypes.PyDLL(None).pread
-    _pread.argtypes = (ctypes.c_int, ctypes.c_char_p, ctypes.c_size_t, ctypes.c_long)
+PERIOD_S = 0.01
+_IDLE_TICKS = 20  # without a task, before the sampler sleeps until the next one
+_HOLD_US = 100
+_HOLD_SHARE = 0.4  # of the samples that find a task in native code
+_MOST_STEPS = 1000
 
 
-def cpu_clock() -> Callable[[], float]:
-    """The calling thread's CPU time, as any thread can read it. NaN where none can."""
-    if sys.platform != "linux":
-        return lambda: math.nan
-    clock = time.pthread_getcpuclockid(threading.get_ident())
-    return lambda: time.clock_gettime(clock)
+@dataclass
+class Tally:
+    """The columns of a trace's tasks that begin with ``gil_``."""
 
-
-class TaskThread:
-    """One of the worker's threads, and what has been seen of its current task."""
-
-    def __init__(self) -> None:
-        self._schedstat: Any = None
-        self.cpu = cpu_clock()
-        self.counted = time.thread_time()  # its CPU up to here is known to be a task's
-        self.ident = threading.get_ident()
-        self.key: Any = None
-        self._waited = self._read_at = self._cpu_before = 0.0
-        self._trivial = self.closed = False
-        self.start = self.native_cpu = self.gil_samples = self.gil_held = 0.0
-        self.extras: dict[str, Any] = {}
-        self._buffer = ctypes.create_string_buffer(96)
-        try:
-            self._schedstat = open("/proc/thread-self/schedstat", "rb", 0)  # noqa: SIM115
-            self._descriptor = self._schedstat.fileno()
-        except OSError:
-            pass
-
-    def close(self) -> None:
-        self.closed = True
-        schedstat, self._schedstat = self._schedstat, None
-        if schedstat:
-            schedstat.close()
-
-    __del__ = close
-
-    def begin(self, key: Any) -> None:
-        """Asking the kernel costs more than a trivial task, so a row of those shares its reads."""
-        self.key = key
-        self.native_cpu = self.gil_samples = self.gil_held = 0.0
-        self.start = time.perf_counter()
-        if not self._trivial or self.start - self._read_at > PERIOD_S:
-            self._waited, self._cpu_before = self._core_wait(), time.thread_time()
-            self.start = self._read_at = time.perf_counter()
-
-    def end(self) -> tuple[float, float, float]:
-        """The task's CPU, its wait for a core, and the thread's CPU that no sample has seen."""
-        elapsed, now = time.perf_counter() - self.start, time.thread_time()
-        cpu, unseen = min(now - self._cpu_before, elapsed), now - self.counted
-        self.counted = self._cpu_before = now
-        self._trivial = elapsed < _TRIVIAL_S and self._schedstat is not None
-        if self._trivial:
-            return cpu, 0.0, unseen
-        return cpu, min(self._core_wait() - self._waited, max(elapsed - cpu, 0.0)), unseen
-
-    def _core_wait(self) -> float:
-        if self._schedstat is None or _pread(self._descriptor, self._buffer, 95, 0) <= 0:
-            return math.nan
-        return int(self._buffer.value.split(None, 2)[1]) * 1e-9
+    samples: float = 0.0
+    held: float = 0.0
+    watched: float = 0.0
+    asked: float = 0.0
 
 
 class Sampler:
     """A thread that wakes every 10 ms or so while tasks run.
 
     One sleep is one voluntary context switch. More than one means that the thread, on waking, had
-    to wait for the GIL.
+    to wait for the GIL. A short task keeps it until its end, and has then made its report, so that
+    sample goes with the next task of its step.
     """
 
     works = sys.platform == "linux"
@@ -95,7 +45,10 @@ class Sampler:
         self.running: set[TaskThread] = set()
         self.finished_cpu = 0.0  # of tasks that ended since the last sample
         self.parked = True
+        self._ended: deque[tuple[str, float, float, float]] = deque(maxlen=64)
+        self._carried: dict[str, Tally] = {}  # by step
         self._loop_cpu = loop_cpu
+        self._random = random.Random(0).random
         self._wake = threading.Event()
         self._stopped = False
         if self.works:
@@ -109,52 +62,102 @@ class Sampler:
         self._stopped = True
         self._wake.set()
 
+    def settle(self, thread: TaskThread, step: str, unseen: float, loop: float) -> Tally | None:
+        """The samples that a task reports as it ends, given the loop's CPU clock."""
+        self._ended.append((step, thread.start, thread.stop, unseen))
+        own, thread.seen = thread.seen, None
+        carried = self._carried.pop(step, None)
+        if not (own or carried):
+            return None
+        tally = own or Tally()
+        if carried:
+            tally.samples += carried.samples
+            tally.held += carried.held
+        # No sample tells the holder, but the loop's CPU time tells how often it was the loop.
+        looping = (loop - thread.loop_before) / (thread.stop - thread.start)
+        tally.held -= tally.samples * min(looping, 1.0) / (len(self.running) + 1)
+        if tally.held < 0:
+            self._carry(step).held, tally.held = tally.held, 0.0
+        return tally
+
+    def _carry(self, step: str) -> Tally:
+        if len(self._carried) > _MOST_STEPS:
+            self._carried.clear()
+        return self._carried.setdefault(step, Tally())
+
     def _run(self) -> None:
-        jitter = random.Random(0)
         while not self._stopped:
             self._wake.wait()
             self._wake.clear()
             try:
-                self._sample_until_idle(jitter)
-            except OSError:  # the worker's loop thread has ended, and its clock with it
+                self._sample_until_idle()
+            except (OSError, ValueError):  # the worker's loop has ended, or its files are closed
                 return
             self.parked = True
             if self.running:
                 self.wake()
 
-    def _sample_until_idle(self, jitter: random.Random) -> None:
+    def _sample_until_idle(self) -> None:
         idle, period = 0, PERIOD_S
         self.finished_cpu = 0.0
-        loop, others = self._clocks()
+        others = self._others_cpu()
         while idle < _IDLE_TICKS and not self._stopped:
-            nap = period * (0.5 + jitter.random())
+            nap = period * (0.5 + self._random())
             switches = resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw
-            asleep = time.perf_counter()
+            due = time.perf_counter() + nap
             time.sleep(nap)
-            late = time.perf_counter() - asleep - nap
+            late = time.perf_counter() - due
             held = resource.getrusage(resource.RUSAGE_THREAD).ru_nvcsw - switches > 1
 
             used = self._task_cpu()
             finished, self.finished_cpu = self.finished_cpu, 0.0
-            before, (loop, others) = (loop, others), self._clocks()
+            before, others = others, self._others_cpu()
             in_tasks = sum(used.values()) + finished
-            native = max(0.0, others - before[1] - in_tasks)
-            in_python = in_tasks + loop - before[0]
-            # A call that keeps the GIL also keeps the sampler out: count the samples missed.
-            weight = 1 + held * max(0.0, late - sys.getswitchinterval()) / PERIOD_S
-            for thread, cpu in used.items():
-                thread.native_cpu += native / len(used)
-                thread.gil_samples += weight
-                if held and in_python > 0:
-                    thread.gil_held += weight * cpu / in_python
+            for thread in used:
+                thread.native_cpu += max(0.0, others - before - in_tasks) / len(used)
+                thread.seen = thread.seen or Tally()
+                thread.weigh(alone=len(used) == 1)
+            if held:
+                # The wait was the holder's time too, as far as the tasks were on a core for it.
+                self._count_held(used, due, 1 + max(0.0, min(late, in_tasks - nap)) / PERIOD_S)
+            else:
+                self._count_free(used, nap)
+            ended = bool(self._ended)
+            self._ended.clear()
             idle = 0 if used or finished else idle + 1
-            # Tasks that come and go between samples are too short to learn from.
-            period = PERIOD_S * (3 if finished and not used else 1)
+            # Trivial tasks are too short to learn from.
+            period = PERIOD_S * (3 if finished and not used and not ended else 1)
 
-    def _clocks(self) -> tuple[float, float]:
-        """CPU of the loop thread, and of all threads but that one and the sampler."""
-        loop = self._loop_cpu()
-        return loop, time.process_time() - loop - time.thread_time()
+    def _count_held(self, used: dict[TaskThread, float], due: float, weight: float) -> None:
+        """The tasks that ran when the sampler woke share the sample, by their CPU time."""
+        then = [(t.seen, cpu) for t, cpu in used.items() if t.start <= due and t.seen]
+        then += [
+            (self._carry(step), cpu)
+            for step, start, stop, cpu in tuple(self._ended)
+            if start <= due <= stop
+        ]
+        total = max(sum(cpu for _, cpu in then), 1e-9)
+        for tally, cpu in then:
+            tally.samples += weight
+            tally.held += weight * cpu / total
+
+    def _count_free(self, used: dict[TaskThread, float], nap: float) -> None:
+        """Now and then keep the GIL for a moment, to see how soon native code asks for it."""
+        busy = []
+        for thread, cpu in used.items():
+            if tally := thread.seen:
+                tally.samples += 1
+                busy += [(thread, tally)] * (cpu > 0.8 * nap)
+        if busy and self._random() < _HOLD_SHARE:
+            threads.libc.usleep(_HOLD_US)
+            for thread, tally in busy:
+                if thread in self.running:
+                    tally.watched += max(0.0, thread.cpu() - thread.counted)
+                    tally.asked += thread.asleep()
+
+    def _others_cpu(self) -> float:
+        """Of all threads but the loop's and the sampler's."""
+        return time.process_time() - self._loop_cpu() - time.thread_time()
 
     def _task_cpu(self) -> dict[TaskThread, float]:
         used = {}
