@@ -11,7 +11,6 @@ import argparse
 import asyncio
 import gc
 import pickle
-import statistics
 import sys
 import tempfile
 import time
@@ -21,6 +20,7 @@ from contextlib import nullcontext
 from pathlib import Path
 
 import dask
+import numpy as np
 from distributed import Client, LocalCluster, performance_report, wait
 
 from dasklimits import record
@@ -53,13 +53,14 @@ def tree(client, tasks):
 
 
 def wall_time(options, folder):
-    """Each way runs once a round, in rotating order. Attaching and saving count too."""
+    """Each way runs once a round, in rotating order, and is timed to three points."""
     job = {"map": flat_map, "tree": tree}[options.shape]
     ways = {
         "plain": nullcontext,
         "record": lambda: record(folder / "job.trace"),
         "performance_report": lambda: performance_report(str(folder / "report.html")),
     }
+    ends = ("the job alone", "with attaching and saving", "until the scheduler is empty")
     times = {name: [] for name in ways}
     with pool() as cluster, Client(cluster) as client:
         for way in ways.values():
@@ -67,21 +68,27 @@ def wall_time(options, folder):
                 job(client, 100)
         for turn in range(options.rounds):
             for name in (list(ways) * 2)[turn % 3 :][:3]:
-                while cluster.scheduler.tasks:
-                    time.sleep(0.01)
+                time.sleep(0.05)
                 gc.collect()
-                began = time.perf_counter()
+                entering = time.perf_counter()
                 with ways[name]():
+                    began = time.perf_counter()
                     job(client, options.tasks)
-                times[name].append(time.perf_counter() - began)
+                    inside = time.perf_counter() - began
+                left = time.perf_counter()
+                while cluster.scheduler.tasks:
+                    time.sleep(0.001)
+                times[name].append((inside, left - entering, time.perf_counter() - entering))
             print(f"round {turn + 1} of {options.rounds}", file=sys.stderr, end="\r")
     for name, runs in times.items():
-        added = [run / plain - 1 for run, plain in zip(runs, times["plain"], strict=True)]
-        low, middle, high = statistics.quantiles(added)
-        print(
-            f"{name:19} {statistics.median(runs):6.3f} s  adds {middle:+.1%} "
-            f"(quartiles {low:+.1%} to {high:+.1%})"
-        )
+        for end, own, plain in zip(
+            ends, np.transpose(runs), np.transpose(times["plain"]), strict=True
+        ):
+            low, middle, high = np.quantile(own / plain - 1, [0.25, 0.5, 0.75])
+            print(
+                f"{name:19}{end:29}{np.median(own):7.3f} s  adds {middle:+.1%} "
+                f"(quartiles {low:+.1%} to {high:+.1%})"
+            )
 
 
 class Stopwatch:
@@ -125,7 +132,9 @@ def held_bytes(log):
     marks = {id(mark): mark for mark in log.marks.values()}.values()
     chunks = [*(log.store.kept or ()), *(log.store.outbox or ()), log.store.tables]
     parts = [part for chunk in chunks for part in chunk.values()]
-    return sum(map(sys.getsizeof, [log.marks, log._submission_of, *marks, *chunks, *parts]))
+    return sum(
+        map(sys.getsizeof, [log.marks, log.store.keys, log._submission_of, *marks, *chunks, *parts])
+    )
 
 
 def scale(options, folder):

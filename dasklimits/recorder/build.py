@@ -32,6 +32,7 @@ class Window:
     end: float
     woke: float
     busy: float
+    fetching: float = 0.0
     waits: Sequence[Wait] = ()
     offset: float = 0.0  # from the clock of the waits to that of the rest
 
@@ -212,12 +213,14 @@ def _submissions(
     parent[launched] = new_row[parents["row"][known]]
     received = np.append(clock(graphs["received"]), wall_s)
     sent = np.minimum(np.append(clock(graphs["sent"]), wall_s), received)
+    busy = np.clip(np.append(graphs["busy"], window.busy), 0, sent)
     return model.Submissions(
         sent=sent,
         received=received,
         ready=np.append(clock(graphs["ready"]), wall_s),
         woke=np.minimum(clock(np.append(graphs["woke"], window.woke)), sent),
-        busy=np.clip(np.append(graphs["busy"], window.busy), 0, sent),
+        busy=busy,
+        fetching=np.clip(np.append(graphs["fetching"], window.fetching), 0, busy),
         nbytes=np.append(graphs["nbytes"], 0),
         parent=parent,
     )

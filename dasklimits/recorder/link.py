@@ -121,7 +121,7 @@ class Link:
                 if "chunk" in message:
                     self.chunks.append(message["chunk"])
                 self.header = message.get("header", self.header)
-                self.ended = "end" in message
+                self.ended = message.get("end", False)
         finally:
             asking.cancel()
             await asyncio.gather(asking, return_exceptions=True)

@@ -43,6 +43,7 @@ class Watch:
     def _begin_stretch(self, now: float) -> None:
         self._since = now
         self._waited = self._fetching = self._paused = self._paused_after_waking = 0.0
+        self._fetched = 0.0  # the part of its own time in which the client fetched results
         self._polled: float | None = None
         self._others_waited = False
 
@@ -56,7 +57,7 @@ class Watch:
         woke, busy = self._stretch(now)
         hooks.remove(self)
         end = now - self._paused_after_waking
-        return Window(self._start, end, min(woke, end), busy, self._waits or ())
+        return Window(self._start, end, min(woke, end), busy, self._fetched, self._waits or ())
 
     @contextmanager
     def paused(self) -> Iterator[None]:
@@ -96,11 +97,12 @@ class Watch:
                 self._thread = threading.get_ident()
             self._blind |= client.asynchronous or threading.get_ident() != self._thread
             woke, busy = self._stretch(now)
+            times = (now + link.offset, woke + link.offset, busy, self._fetched)
             self._busy += busy
             self._begin_stretch(now)
             self.graphs += 1
             self._clients.add(client.id)
-        return f"{MARK}{link.token},{now + link.offset:.6f},{woke + link.offset:.6f},{busy:.6f}"
+        return MARK + ",".join([link.token, *(f"{seconds:.6f}" for seconds in times)])
 
     def _stretch(self, now: float) -> tuple[float, float]:
         """When the client last woke, and its own time, since the graph before."""
@@ -130,7 +132,8 @@ class Watch:
             elif keys and self._waits is not None:
                 busy = self._busy + began - self._since - self._paused - self._waited
                 self._waits.append(Wait(began, ended, busy, any_order, keys))
-            fetching, self._fetching = self._fetching, 0.0
+            fetching, self._fetching = min(self._fetching, max(ended - began, 0.0)), 0.0
+            self._fetched += fetching
             self._waited += max(ended - began - fetching, 0.0)
             self._woke, self._polled, self._paused_after_waking = ended, None, 0.0
         elif getattr(thread_state, "key", None) is None:

@@ -33,7 +33,7 @@ def build_job(traces: Sequence[Trace]) -> Job:
     pool = recorded_pool(trace)
     setup_s, warm_setup_s = patterns.find_setups(trace, pool)
     spilling = measure_spilling(trace)
-    client, ties = follow_client(trace)
+    client, ties = follow_client(trace, costs)
     nodes = _nodes(trace, ties, costs, setup_s)
     limits = [worker.memory_limit for worker in trace.workers]
     job = Job(

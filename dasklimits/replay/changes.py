@@ -12,6 +12,7 @@ from dasklimits.trace.model import Flags, Floats, Ints, Outcome, Tasks
 
 MOST_ADDED = 5_000_000  # tasks, or dependencies, that a split may add
 _DURATIONS = ("idle_s", "gil_s", "cpu_s", "locked_s", "recorded_s")
+_CLIENT_COSTS = ("busy_s", "think_s", "fetch_turns", "lag_s")
 _LOOP_COSTS = (
     "scheduler_task_s",
     "scheduler_batch_s",
@@ -67,7 +68,7 @@ def split(job: Job, pieces: Ints) -> Job:
     )
     crowded = users[(pieces[sources] > 1) & (group_size[sources] >= _ROOT_INPUTS)]
     nodes = replace(
-        _divided(nodes, pieces, (*_DURATIONS, "nbytes", "shuffled")),
+        _divided(nodes, pieces, (*_DURATIONS, "nbytes", "scratch", "shuffled")),
         group_size=group_size.astype(np.int64),
         few_inputs=nodes.few_inputs & ~np.isin(nodes.group, nodes.group[crowded]),
     )
@@ -163,9 +164,7 @@ def warmed_up(job: Job) -> Job:
 def without_waits(job: Job, rows: Flags) -> Job:
     """The client sends these rows at once with the one before, as parts of one graph."""
     client = job.client
-    times = {
-        name: np.where(rows, 0.0, getattr(client, name)) for name in ("busy_s", "think_s", "lag_s")
-    }
+    times = {name: np.where(rows, 0.0, getattr(client, name)) for name in _CLIENT_COSTS}
     awaited_by = np.append(next_among(~rows), -1)[job.nodes.awaited_by]
     return replace(_with_nodes(job, awaited_by=awaited_by), client=replace(client, **times))
 
@@ -220,8 +219,7 @@ def _graph_share(job: Job) -> float:
 
 
 def _client_scaled(job: Job, share: float) -> Job:
-    names = ("busy_s", "think_s", "lag_s", "unpack_s")
-    times = {name: getattr(job.client, name) * share for name in names}
+    times = {name: getattr(job.client, name) * share for name in (*_CLIENT_COSTS, "unpack_s")}
     return replace(job, client=replace(job.client, **times))
 
 

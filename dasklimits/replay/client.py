@@ -4,11 +4,15 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dasklimits.replay.durations import Costs, covered
+from dasklimits.replay.engine.clock import SWITCH_INTERVAL_S
 from dasklimits.replay.job import Client
 from dasklimits.trace.model import Flags, Floats, Ints, Outcome, Trace
 
 _LEAST_PAUSE_S = 0.001
 _MOST_PAUSES = 1000
+_QUICK_FETCH_S = 0.001
+FETCH_TURNS = 1.4
 
 
 @dataclass(frozen=True)
@@ -21,7 +25,7 @@ class Ties:
     freed_by: Ints
 
 
-def follow_client(trace: Trace) -> tuple[Client, Ties]:
+def follow_client(trace: Trace, costs: Costs) -> tuple[Client, Ties]:
     """A graph that a task submitted counts with the client's graph before it."""
     tasks, graphs, waits = trace.tasks, trace.submissions, trace.waits
     own = np.flatnonzero(graphs.parent < 0)
@@ -60,10 +64,16 @@ def follow_client(trace: Trace) -> tuple[Client, Ties]:
     np.maximum.at(had_by_row, awaited_by[awaited], had[awaited])
 
     busy_until = np.clip(waits.busy[pause], np.append(0, busy)[places], busy[places])
+    busy_s = np.maximum(np.diff(rows(busy, busy_until), prepend=0), 0)
+    until = rows(sent, waits.began[pause])
+    fetching = np.nan_to_num(graphs.fetching[own]) / np.maximum(graphs.busy[own], 1e-9)
+    fetch_s = busy_s * np.minimum(rows(fetching, fetching[places]), 1)
+    stalled_s = _behind_python_s(trace, costs, fetch_s, until - busy_s, until)
     client = Client(
         sends=sends,
-        busy_s=np.maximum(np.diff(rows(busy, busy_until), prepend=0), 0),
-        think_s=np.maximum(rows(sent, waits.began[pause]) - np.maximum.accumulate(had_by_row), 0),
+        busy_s=busy_s - stalled_s,
+        think_s=np.maximum(until - np.maximum.accumulate(had_by_row) - stalled_s, 0),
+        fetch_turns=FETCH_TURNS * (fetch_s > _QUICK_FETCH_S / 4),
         lag_s=rows(np.maximum(received - sent, 0)),
         unpack_s=rows(np.maximum(ready - np.maximum(received, unpacked), 0)),
         nbytes=rows(graphs.nbytes[own]),
@@ -71,6 +81,21 @@ def follow_client(trace: Trace) -> tuple[Client, Ties]:
     freed_by = row_of_graph[np.minimum(np.searchsorted(ready, tasks.released), len(own) - 1)]
     freed_by = np.where(wanted | data, freed_by, -1)
     return client, Ties(submission, awaited_by, any_order & awaited, freed_by)
+
+
+def _behind_python_s(
+    trace: Trace, costs: Costs, fetch_s: Floats, begin: Floats, end: Floats
+) -> Floats:
+    """How much of each fetch was a worker's loop waiting for the GIL, which depends on the pool."""
+    tasks, python = trace.tasks, np.flatnonzero(costs.gil_s > costs.work_s / 2)
+    if not len(python) or not fetch_s.any():
+        return np.zeros(len(fetch_s))
+    share = costs.gil_s[python] / costs.work_s[python] / len(trace.workers)
+    busy_s = covered(tasks.start[python], tasks.duration[python], begin, end, share)
+    usual_s = FETCH_TURNS * SWITCH_INTERVAL_S * busy_s / np.maximum(end - begin, 1e-9)
+    slower_s = np.maximum(fetch_s - _QUICK_FETCH_S, 0)
+    # A far slower fetch was slow of itself.
+    return np.where(slower_s < 4 * usual_s, slower_s, usual_s)
 
 
 def _pauses(trace: Trace, graph_after: Ints) -> Flags:

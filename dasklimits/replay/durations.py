@@ -5,10 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dasklimits.replay.engine.worker import SHARED_PROCESS
+from dasklimits.replay.engine.clock import SWITCH_INTERVAL_S
+from dasklimits.replay.engine.worker import slowdown
 from dasklimits.trace.model import Floats, Ints, Outcome, Trace
 
 BRIEF_S = 0.0003  # so little CPU time is Dask's own wrapping of the task, which holds the GIL
+SHORTEST_STRETCH_S = 0.00002  # no other thread wakes in time to take the GIL in a shorter one
+USUAL_STRETCH_S = 0.003
+CACHE_BYTES, LEAST_APPETITE = 4e6, 0.15
 
 
 @dataclass
@@ -19,6 +23,9 @@ class Costs:
     gil_s: Floats
     cpu_s: Floats
     width: Floats
+    stretch_s: Floats
+    appetite: Floats
+    scratch: Floats
     lock: Ints
     locked_s: Floats
 
@@ -39,11 +46,21 @@ def own_costs(trace: Trace, quota: float | None) -> Costs:
     idle = np.maximum(duration - cpu - core_wait - lock_wait, 0)
 
     # The GIL's holder keeps it while it waits for a core, but most who wait so do not hold it.
-    together = _on_one_worker(trace, duration)
+    threaded = np.array([*(worker.threads > 1 for worker in trace.workers), False])[tasks.worker]
+    process = np.where(threaded, tasks.worker, -1)
+    together = 1 + _beside(trace, process, duration, np.ones(len(cpu)))
     runnable = cpu + core_wait / together
     gil_share = np.where(cpu < BRIEF_S, 1.0, _gil_share(trace, duration, runnable))
     # For each second that a task holds the GIL, it waits up to one for each task beside it.
-    waiting = _step_ratio(trace, gil_share * runnable * (together - 1), idle)
+    queued = gil_share * runnable * (together - 1)
+    # Native code waits too, whenever it needs the GIL for a moment.
+    stretch = _stretches(trace)
+    beside = _beside(trace, process, duration, gil_share * runnable / np.maximum(duration, 1e-9))
+    stalled = (1 - gil_share) * (cpu >= BRIEF_S) * np.minimum(beside, 1) * duration
+    stalled *= SWITCH_INTERVAL_S / (SWITCH_INTERVAL_S + stretch)
+    waiting = _step_ratio(
+        trace, queued + np.minimum(stalled, cpu * SWITCH_INTERVAL_S / stretch), idle
+    )
     idle *= np.where(waiting > 0.8, 0.0, 1 - waiting)
     # Samples miss the moments when the GIL changes hands. Threads that queue for it, and use one
     # core between them, hold it throughout.
@@ -54,7 +71,11 @@ def own_costs(trace: Trace, quota: float | None) -> Costs:
     yielded = np.minimum(idle, np.minimum(np.nan_to_num(tasks.worker_cpu), 0.1 * cpu))
     yielded *= gil_share == 1
     idle = idle - yielded
-    cpu = (cpu + yielded) / (1 + SHARED_PROCESS * (1 - gil_share) * (1 - 1 / together))
+    scratch = _scratch(trace)
+    appetite = _appetite(trace, scratch)
+    sharing = _beside(trace, _hosts(trace), duration, runnable / np.maximum(duration, 1e-9)) + 1
+    served = np.minimum(_step_ratio(trace, cpu, cpu + core_wait) + 0.05, 1) if not quota else 1.0
+    cpu = (cpu + yielded) / slowdown(appetite, sharing, served)  # type: ignore[arg-type]
 
     # A task that hands its work to native threads seems idle while they run.
     native = np.maximum(np.nan_to_num(tasks.native_cpu), 0)
@@ -65,7 +86,15 @@ def own_costs(trace: Trace, quota: float | None) -> Costs:
     width = np.clip((cpu * (1 - gil_share) + native) / np.maximum(free, 1e-9), 1, most)
 
     costs = Costs(
-        idle - handed, cpu * gil_share, free, width, tasks.lock.copy(), np.zeros(len(cpu))
+        idle_s=idle - handed,
+        gil_s=cpu * gil_share,
+        cpu_s=free,
+        width=width,
+        stretch_s=stretch,
+        appetite=appetite,
+        scratch=scratch,
+        lock=tasks.lock.copy(),
+        locked_s=np.zeros(len(cpu)),
     )
     for lock in range(len(trace.locks)):
         rows = np.flatnonzero(tasks.lock == lock)
@@ -97,20 +126,33 @@ def groups_of(labels: Ints, least: int = 1) -> Iterator[tuple[int, Ints]]:
         yield int(values[index]), order[starts[index] : starts[index] + counts[index]]
 
 
-def running_total(start: Floats, duration: Floats) -> tuple[Floats, Floats]:
+def running_total(
+    start: Floats, duration: Floats, weight: Floats | None = None
+) -> tuple[Floats, Floats]:
     """The starts and then the ends of intervals, and how much of all had passed by each."""
     times = np.concatenate([start, start + duration])
     order = np.argsort(times, kind="stable")
-    running = np.cumsum(np.where(order < len(start), 1, -1))
+    weight = np.ones(len(start)) if weight is None else weight
+    running = np.cumsum(np.concatenate([weight, -weight])[order])
     area = np.empty(len(times))
     area[order] = np.concatenate([[0], np.cumsum(running[:-1] * np.diff(times[order]))])
     return times, area
 
 
-def concurrency(start: Floats, duration: Floats) -> Floats:
+def covered(
+    start: Floats, duration: Floats, begin: Floats, end: Floats, weight: Floats | None = None
+) -> Floats:
+    """How much of these intervals falls in each stretch from ``begin`` to ``end``."""
+    times, area = running_total(start, duration, weight)
+    order = np.argsort(times)
+    return np.interp(end, times[order], area[order]) - np.interp(begin, times[order], area[order])
+
+
+def concurrency(start: Floats, duration: Floats, weight: Floats | None = None) -> Floats:
     """How many of these intervals were open, on average, during each of them."""
-    area = running_total(start, duration)[1]
-    return np.maximum((area[len(start) :] - area[: len(start)]) / np.maximum(duration, 1e-9), 1)
+    area = running_total(start, duration, weight)[1]
+    mean = (area[len(start) :] - area[: len(start)]) / np.maximum(duration, 1e-9)
+    return np.maximum(mean, 1 if weight is None else weight)
 
 
 def _step_ratio(trace: Trace, top: Floats, bottom: Floats) -> Floats:
@@ -128,10 +170,37 @@ def _gil_share(trace: Trace, duration: Floats, runnable: Floats) -> Floats:
     return np.where(samples < 1, 0.5, np.where(share > 0.8, 1.0, np.maximum(share, 0)))
 
 
-def _on_one_worker(trace: Trace, duration: Floats) -> Floats:
-    """How many tasks ran on each task's worker while it did, itself included."""
-    together = np.ones(len(duration))
-    if any(worker.threads > 1 for worker in trace.workers):
-        for _, rows in groups_of(np.where(trace.launching, -1, trace.tasks.worker), least=2):
-            together[rows] = concurrency(np.nan_to_num(trace.tasks.start[rows]), duration[rows])
-    return together
+def _stretches(trace: Trace) -> Floats:
+    """The fewer times that a step was seen to ask for the GIL, the more is assumed."""
+    step = trace.tasks.step
+    watched = np.bincount(step, np.nan_to_num(trace.tasks.gil_watched))
+    asked = np.bincount(step, np.nan_to_num(trace.tasks.gil_asked))
+    stretch = (watched + USUAL_STRETCH_S / 2 / (1 + asked) ** 2) / np.maximum(asked, 0.5)
+    return np.maximum(stretch, SHORTEST_STRETCH_S)[step]
+
+
+def _scratch(trace: Trace) -> Floats:
+    """A task that no sample met counts as the mean of its step."""
+    scratch = trace.tasks.scratch
+    known = np.isfinite(scratch)
+    return np.where(known, scratch, _step_ratio(trace, np.nan_to_num(scratch), known * 1.0))
+
+
+def _appetite(trace: Trace, scratch: Floats) -> Floats:
+    """How much a task minds sharing caches, by the bytes that it handles."""
+    tasks = trace.tasks
+    fed = np.diff(np.append(0, np.cumsum(tasks.nbytes[tasks.inputs]))[tasks.input_start])
+    return np.clip((scratch + fed + tasks.nbytes) / CACHE_BYTES, LEAST_APPETITE, 1)
+
+
+def _hosts(trace: Trace) -> Ints:
+    return np.array([*(worker.host for worker in trace.workers), -1])[trace.tasks.worker]
+
+
+def _beside(trace: Trace, place: Ints, duration: Floats, weight: Floats) -> Floats:
+    """The summed weight of the others that ran in each task's place, on average while it did."""
+    beside = np.zeros(len(duration))
+    for _, rows in groups_of(np.where(trace.launching, -1, place), least=2):
+        start = np.nan_to_num(trace.tasks.start[rows])
+        beside[rows] = concurrency(start, duration[rows], weight[rows]) - weight[rows]
+    return beside

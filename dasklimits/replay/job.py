@@ -49,6 +49,9 @@ class Nodes:
     gil_s: Floats  # on the CPU, holding the GIL
     cpu_s: Floats  # on the CPU without the GIL, on `width` cores at once
     width: Floats
+    stretch_s: Floats  # of `cpu_s`, from one moment that needs the GIL to the next
+    appetite: Floats  # for caches, from 0 to 1
+    scratch: Floats  # bytes that it needs only while it runs
     lock: Ints  # into Job.leases, or -1
     locked_s: Floats
     setup_s: Floats  # of the worker's loop, to unpack an unusually large task
@@ -105,6 +108,7 @@ class Client:
     sends: Flags  # false for a pause
     busy_s: Floats
     think_s: Floats
+    fetch_turns: Floats  # of the GIL that its fetch waits for, behind each pure Python task
     lag_s: Floats  # from the client to the scheduler
     unpack_s: Floats  # of the scheduler's loop, to turn the graph into tasks
     nbytes: Ints
@@ -148,7 +152,7 @@ class Overheads:
     fetch_cpu_s: float  # of each of the two loops, per fetch
     connect_s: float  # more, for the first fetch between two workers
     fetch_byte_s: float  # per byte on one worker's link
-    fresh_byte_s: float  # CPU per byte of results beyond the most that the pool has held
+    fresh_byte_s: float  # CPU per byte of memory beyond the most that the pool has held
     spill_byte_s: float
     unspill_byte_s: float
 
@@ -214,7 +218,7 @@ class Schedule:
     start: Floats
     stop: Floats
     worker: Ints
-    peak_bytes: float  # of results held by the fullest worker
+    peak_bytes: float  # of the fullest worker: its results, and what its running tasks use
     spills: bool
     moved_bytes: float
     steals: int

@@ -4,13 +4,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from dasklimits.replay.durations import Costs, concurrency, groups_of, hold, running_total
+from dasklimits.replay.durations import Costs, concurrency, covered, groups_of, hold
 from dasklimits.replay.job import Pool
 from dasklimits.trace.model import Floats, Ints, Outcome, Trace
 
 NOTABLE_S = 0.008  # longer than messages and timers can account for
 LONGEST_IMPORT_S = 2.0
-USUAL_FAULT_S = 2.5e-10  # per byte: a microsecond a page, assumed where a trace cannot tell
+USUAL_FAULT_S = 5e-10  # per byte: two microseconds a page, assumed where a trace cannot tell
 SLOWEST_FAULT_S = 4e-9
 
 
@@ -46,13 +46,16 @@ def find_hidden_locks(trace: Trace, costs: Costs, first_lock: int) -> int:
 def take_page_faults(trace: Trace, costs: Costs) -> float:
     """Take out what tasks paid for growing the pool's memory. Seconds per byte."""
     tasks = trace.tasks
-    large = np.flatnonzero((tasks.nbytes >= 1e6) & (tasks.outcome == Outcome.DONE))
+    needed = tasks.nbytes + costs.scratch
+    large = np.flatnonzero((needed >= 1e6) & (tasks.outcome == Outcome.DONE))
     # When a client lets go of its own results is known too roughly to follow their memory.
-    if len(large) < 8 or tasks.wanted[large].mean() > 0.1:
+    if len(large) < 8 or (tasks.wanted & (tasks.nbytes >= 1e6))[large].mean() > 0.1:
         return 0.0
-    nbytes, on_cpu = tasks.nbytes[large].astype(float), (costs.cpu_s + costs.gil_s)[large]
-    order = np.argsort(np.concatenate([tasks.reported[large], tasks.released[large]]))
-    high = np.maximum.accumulate(np.cumsum(np.concatenate([nbytes, -nbytes])[order]))
+    nbytes, on_cpu = needed[large], (costs.cpu_s + costs.gil_s)[large]
+    times = [tasks.start[large], (tasks.start + tasks.duration)[large], tasks.released[large]]
+    order = np.argsort(np.concatenate(times), kind="stable")
+    changes = np.concatenate([nbytes, -costs.scratch[large], -tasks.nbytes[large]])
+    high = np.maximum.accumulate(np.cumsum(changes[order]))
     growth = np.diff(high, prepend=0)[np.argsort(order)][: len(large)]
     if not on_cpu.any():
         return 0.0
@@ -178,9 +181,7 @@ def _moving_data_s(trace: Trace, worker: int, begin: Floats, end: Floats) -> Flo
     lengths = [transfers.duration[moves], tasks.disk_read[reads], tasks.disk_write[writes]]
     if not len(starts):
         return np.zeros(len(begin))
-    times, area = running_total(starts, np.concatenate(lengths))
-    order = np.argsort(times)
-    return np.interp(end, times[order], area[order]) - np.interp(begin, times[order], area[order])
+    return covered(starts, np.concatenate(lengths), begin, end)
 
 
 def previous_stop(trace: Trace) -> Floats:

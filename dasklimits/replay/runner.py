@@ -97,7 +97,7 @@ def simulate(job: Job, pool: Pool, seed: int | None = None) -> Schedule:
         stop=column(state.tasks, "stop"),
         worker=column(state.tasks, "worker"),
         peak_bytes=total("peak_bytes"),
-        spills=total("peak_bytes") > total("spill_bytes"),
+        spills=total("peak_stored_bytes") > total("spill_bytes"),
         moved_bytes=total("moved_bytes"),
         steals=int(total("steals")),
     )

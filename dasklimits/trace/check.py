@@ -138,6 +138,7 @@ def _check_times(trace: Trace) -> None:
     _within("time of a result's release", tasks.released, 0, math.inf)
     for name in ("sent", "received", "ready", "woke", "busy"):
         _within("time of a submission", getattr(submissions, name), 0, end)
+    _within("time of a fetch", submissions.fetching, 0, end, optional=True)
     for times in (trace.waits.began, trace.waits.busy):
         _within("time of a wait", times, 0, end)
     _within("order of waits", np.diff(trace.waits.began), 0, end)

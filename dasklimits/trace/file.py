@@ -27,7 +27,7 @@ _HEADER = "header.json"
 _TABLES = {"tasks": Tasks, "submissions": Submissions, "waits": Waits, "transfers": Transfers}
 _DTYPES: dict[Any, type] = {Floats: np.float64, Ints: np.int64, Flags: np.bool_}
 # The format that added a column. In older files it was not measured.
-_SINCE = {"scratch": 2, "gil_watched": 2, "gil_asked": 2}
+_SINCE = {"scratch": 2, "gil_watched": 2, "gil_asked": 2, "fetching": 2}
 _NPY_PREAMBLE = 128  # bytes before the values of a one-dimensional array
 
 # What zipfile, zlib, json and NumPy raise on bytes that they cannot follow.

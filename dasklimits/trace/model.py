@@ -99,6 +99,7 @@ class Submissions:
     ready: Floats  # its tasks were on the scheduler
     woke: Floats  # the client's last wait for Dask before ``sent`` ended; 0 if it never waited
     busy: Floats  # the client's own time since the row before, less its waits for Dask
+    fetching: Floats  # the part of ``busy`` in which it fetched results
     nbytes: Ints  # of the pickled graph
     parent: Ints  # the row of the task that submitted it
 

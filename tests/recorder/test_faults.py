@@ -266,7 +266,8 @@ def test_a_workers_clock_is_30_s_off(own_pool, recorded, monkeypatch, probed):
     monkeypatch.setattr(distributed.worker, "time", lambda: time.time() + 30)
     if probed:
         ahead = {**vars(time), "perf_counter": lambda: time.perf_counter() + 30}
-        monkeypatch.setattr(remote("sampler"), "time", SimpleNamespace(**ahead))
+        for module in ("threads", "sampler"):
+            monkeypatch.setattr(remote(module), "time", SimpleNamespace(**ahead))
     else:
         monkeypatch.setattr(remote("probe").Probe, "begin", lambda *_: 1 / 0)
     trace = recorded(client, lambda: wait(client.map(time.sleep, [0.05] * 4, pure=False)))

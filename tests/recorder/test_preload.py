@@ -100,7 +100,7 @@ def test_a_job_past_the_budget_is_cut_on_the_page_and_whole_in_its_recording(
     client, plugin, traces, monkeypatch
 ):
     monkeypatch.setattr(history, "MOST_BYTES", 20_000)
-    monkeypatch.setattr(pickle.loads(ship.shipped("log")), "CHUNK_BYTES", 4000)
+    monkeypatch.setattr(pickle.loads(ship.shipped("log")), "CHUNK_TASKS", 40)
     wait(client.map(abs, range(400)))
     assert len(traces()[0].tasks) < 400 and "only the start" in traces()[0].problems[0]
     with record(client=client) as recording:

@@ -305,6 +305,31 @@ def test_the_probe_tells_python_from_numpy_from_sleep_and_sees_other_threads(
     assert (tasks.core_wait >= 0).all()
 
 
+def spin(seconds):
+    until = time.thread_time() + seconds
+    while time.thread_time() < until:
+        sum(range(1000))
+
+
+@pytest.mark.parametrize("seconds", [0.003, 0.015])
+def test_python_holds_the_gil_however_short_its_tasks(client, recorded, seconds):
+    trace = recorded(
+        client, lambda: wait(client.map(spin, [seconds] * round(1.5 / seconds), pure=False))
+    )
+    assert trace.tasks.gil_held.sum() > 0.6 * trace.tasks.gil_samples.sum() > 0
+
+
+def test_the_probe_sees_scratch_memory_and_the_watch_sees_a_fetch(client, recorded):
+    def borrow():
+        values = np.ones(100_000_000, np.uint8)
+        time.sleep(0.3)
+        return values[0]
+
+    trace = recorded(client, lambda: client.submit(borrow).result())
+    assert trace.tasks.scratch[0] == pytest.approx(1e8, rel=0.3)
+    assert 0 < trace.submissions.fetching[-1] <= trace.submissions.busy[-1]
+
+
 def test_locks(client, recorded):
     def locked(_):
         with Lock("shared"):

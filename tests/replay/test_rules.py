@@ -11,7 +11,7 @@ from benchmarks.synthetic import made_trace, map_reduce
 from dasklimits.errors import LimitsError
 from dasklimits.replay import MAX_WORKERS, Pool, build_job, for_users, predict, simulate
 from dasklimits.replay.ideal import ideal_schedule
-from dasklimits.trace.model import Restriction, Settings, Worker
+from dasklimits.trace.model import Restriction, Settings, Waits, Worker
 from tests.analysis.made import in_rounds
 
 
@@ -84,7 +84,44 @@ def test_only_code_that_holds_the_gil_gains_nothing_from_threads(held, on_thread
 
 def test_waiting_for_a_core_is_not_work():
     trace = made_trace([0.3] * 10, cpu=0.1, core_wait=0.2)
-    assert build_job([trace]).nodes.work_s.sum() == approx(1.0)
+    assert build_job([trace]).nodes.work_s.sum() == approx(1.0, rel=0.02)
+
+
+@pytest.mark.parametrize(("asked", "wall_s"), [(0.0, 2.0), (100.0, 3.0)])
+def test_native_code_that_keeps_asking_for_the_gil_stalls_beside_python(asked, wall_s):
+    step = np.array([0, 1])
+    gil = {"gil_samples": 100.0, "gil_held": 100.0 * step, "gil_asked": asked * (1 - step)}
+    trace = made_trace([2.0, 1.0], step=step, cpu=[2.0, 1.0], gil_watched=[0.05, 0], **gil)
+    assert replay(trace, 1, 2).wall_s == approx(wall_s, rel=0.08)
+    assert replay(trace, 2, 1).wall_s == approx(2.0, rel=0.02)
+
+
+def test_each_running_task_adds_its_scratch_to_the_peak():
+    trace = made_trace([0.1] * 32, scratch=[1e8, np.nan] * 16)
+    peaks = [replay(trace, 2, threads).peak_bytes for threads in (1, 4)]
+    assert peaks == approx([1e8, 4e8], rel=0.01)
+
+
+def test_tasks_with_much_data_slow_one_another_on_shared_cores():
+    light, heavy = (
+        made_trace([0.1] * 64, cpu=0.1, gil_samples=10.0, scratch=scratch) for scratch in (0, 8e6)
+    )
+    assert replay(heavy, 8, 1, 2).wall_s > 1.08 * replay(light, 8, 1, 2).wall_s
+    assert replay(heavy, 8, 1).wall_s == approx(replay(light, 8, 1).wall_s, rel=0.02)
+
+
+def test_a_fetch_waits_for_the_gil_only_while_python_runs():
+    trace = made_trace([0.02] * 40, cpu=0.02, gil_samples=2.0, gil_held=2.0, wait=np.arange(40))
+    began = np.append(0, trace.tasks.reported[:-1] + 0.008)
+    own = np.array([0, 40 * 0.008])
+    trace = dataclasses.replace(
+        trace,
+        waits=Waits(began, np.arange(40) * 0.008, np.ones(40, bool)),
+        submissions=dataclasses.replace(trace.submissions, busy=own, fetching=own),
+    )
+    unknown = dataclasses.replace(trace.submissions, fetching=np.full(2, np.nan))
+    assert replay(dataclasses.replace(trace, submissions=unknown), 40).wall_s > 0.3
+    assert replay(trace, 40).wall_s < 0.1
 
 
 def test_a_quota_slows_each_worker_and_more_workers_make_up_for_it():

@@ -68,6 +68,19 @@ def test_format_1_stays_readable(trace):
     assert len(trace.transfers) and len(trace.restrictions) == len(trace.locks) == 1
 
 
+def test_what_format_1_did_not_measure_is_unknown(trace):
+    tasks = trace.tasks
+    added = (tasks.scratch, tasks.gil_watched, tasks.gil_asked, trace.submissions.fetching)
+    assert np.isnan(np.concatenate(added)).all()
+
+
+def test_format_2_stays_readable():
+    trace = load(FORMAT_1.with_name("format-2.trace"))
+    assert trace.complete and [step.name for step in trace.steps] == ["churn", "sum"]
+    assert trace.tasks.scratch[:2] == pytest.approx(4e7, rel=0.1)
+    assert trace.tasks.gil_asked.sum() > 0 and trace.submissions.fetching[-1] > 0
+
+
 def test_a_trace_comes_back_as_it_was(trace, tmp_path):
     unqueued = dataclasses.replace(trace.settings, saturation=math.inf)
     trace = dataclasses.replace(trace, settings=unqueued)
@@ -108,7 +121,7 @@ def array(name, values):
         (lambda: repacked(lambda members: members.pop("tasks/cpu.npy")), "cpu.npy is missing"),
         (lambda: repacked(lambda m: m.update({"header.json": b"[" * 10**5})), "damaged"),
         (lambda: header(format="other"), "not a dasklimits trace"),
-        (lambda: header(version=2), "format 2.*format 1.*Upgrade"),
+        (lambda: header(version=3), "format 3.*format 2.*Upgrade"),
         (lambda: header(rows={**limits.ROWS, "tasks": 10**12}), "limit is 10,000,000"),
         (lambda: header(rows={**limits.ROWS, "edges": 10**12}), "limit is 100,000,000"),
         (lambda: header(rows=limits.ROWS), "8 rows in place of 10,000,000"),

@@ -29,7 +29,7 @@ TABLES = {
     "shuffles": "row:i shard:d shuffled:d",
     "leases": "row:i lock:i lock_wait:f lock_held:f",
     "cancellations": "row:i thread:i duration:f",
-    "submissions": "number:i sent:d received:d ready:d woke:d busy:d nbytes:q",
+    "submissions": "number:i sent:d received:d ready:d woke:d busy:d fetching:d nbytes:q",
     "parents": "number:i row:i",
     "transfers": "start:d duration:d nbytes:q source:i target:i",
 }
@@ -46,5 +46,5 @@ PACK = {
 NOT_PROBED = PACK["probed"](*[math.nan] * len(columns("probed")))
 
 # A watched client names each graph: update-graph-TIME, then for each recording that covers it
-# MARK token,sent,woke,busy. Any scheduler accepts such a name, with or without the plugin.
+# MARK token,sent,woke,busy,fetching. Any scheduler accepts such a name, plugin or not.
 MARK = "|limits:"

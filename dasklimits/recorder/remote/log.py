@@ -10,7 +10,7 @@ import distributed
 from . import layout
 from .layout import DATA, NOT_PROBED, PACK, WITHDRAWN
 from .pool import Pool
-from .store import CHUNK_BYTES, Store
+from .store import CHUNK_BYTES, CHUNK_TASKS, Store, lines
 
 _pack_task, _pack_release = PACK["tasks"], PACK["releases"]
 _NO_PRIORITY = (0, 0, 0)
@@ -106,8 +106,8 @@ class Log:
         self.unfinished -= 1
         self.arrived += watched is not None
         self.active = time.perf_counter()
-        sent, woke, busy = watched or (received, received, 0.0)
-        self.write("submissions", number, sent, received, self.active, woke, busy, nbytes)
+        sent, *times = watched or (received, received, 0.0, 0.0)
+        self.write("submissions", number, sent, received, self.active, *times, nbytes)
 
     def regroup(self) -> None:
         """A new graph may have added to any group."""
@@ -227,15 +227,15 @@ class Log:
                         -1, len(inputs), 0, assigned, now - ran, now, ran,
                         *_NO_PRIORITY, 0, 0, 0, 0,
                     )  # fmt: skip
-                    rows.append((_line(task.key), row, NOT_PROBED, inputs.tobytes()))
+                    rows.append((lines([task.key]), row, NOT_PROBED, inputs.tobytes()))
         tables = ("keys", "tasks", "probed", "inputs")
         return dict(zip(tables, map(b"".join, zip(*rows, strict=True)), strict=False))
 
     # Rows
 
     def _append(self, key: Any, submission: int, row: bytes, measured: bytes, inputs: Any) -> None:
-        tables = self.store.tables
-        tables["keys"] += _line(key)
+        tables, keys = self.store.tables, self.store.keys
+        keys.append(key)
         tables["tasks"] += row
         tables["probed"] += measured
         if inputs:
@@ -244,7 +244,7 @@ class Log:
         self._submission_of.append(submission)
         self.marks[key] = self.rows
         self.rows += 1
-        if max(len(tables["tasks"]), len(tables["inputs"]), len(tables["keys"])) > CHUNK_BYTES:
+        if len(keys) >= CHUNK_TASKS or (inputs and len(tables["inputs"]) > CHUNK_BYTES):
             self.store.seal()
 
     def _data(self, task: Any) -> int:
@@ -319,10 +319,6 @@ class Log:
             return -1
         entry = (places, bool(task.loose_restrictions), resources)
         return self.store.number("restrictions", entry, entry)
-
-
-def _line(key: Any) -> bytes:
-    return (str(key).replace("\n", "\\n") + "\n").encode("utf-8", "backslashreplace")
 
 
 def _shard(task: Any, partition: Any) -> float:

@@ -19,6 +19,7 @@ from .patches import Patches
 logger = logging.getLogger("dasklimits")
 
 _PROBE_PATIENCE_S = 3.0
+_READING_S = 0.002
 _TASK_FIELDS = (
     "actor annotations dependencies group host_restrictions loose_restrictions metadata nbytes "
     "prefix priority processing_on resource_restrictions run_spec waiters who_has who_wants "
@@ -72,7 +73,7 @@ class Recorder(SchedulerPlugin):
         self._descriptions: dict[str, Any] = {}
         self._graphs: dict[str, list[tuple[Log, tuple[int]]]] = {}
         self._erred: dict[str, Any] = {}
-        self._cpu = thread_time()
+        self._cpu, self._next_reading = thread_time(), 0.0
         self._opened_before = False
         self._patches = Patches()
         self._patches.wrap(scheduler.stream_handlers, "update-graph", self._timing_graphs)
@@ -257,8 +258,10 @@ class Recorder(SchedulerPlugin):
         else:
             self._withdrawn(task, stimulus)
             return
-        now = thread_time()
-        cpu, self._cpu = now - self._cpu, now
+        now, cpu = perf_counter(), 0.0
+        if now > self._next_reading:  # a call to the kernel, which a batch of results shares
+            self._next_reading, before, self._cpu = now + _READING_S, self._cpu, thread_time()
+            cpu = self._cpu - before
         for log in self.logs:
             mark = log.marks.get(key)
             if type(mark) is tuple and len(mark) > 2:

@@ -16,6 +16,7 @@ if sys.platform == "linux":
 
 PERIOD_S = 0.01
 _IDLE_TICKS = 20  # without a task, before the sampler sleeps until the next one
+_BRIEF_S = 0.003
 _HOLD_US = 100
 _HOLD_SHARE = 0.4  # of the samples that find a task in native code
 _MOST_STEPS = 1000
@@ -122,11 +123,12 @@ class Sampler:
                 self._count_held(used, due, 1 + max(0.0, min(late, in_tasks - nap)) / PERIOD_S)
             else:
                 self._count_free(used, nap)
-            ended = bool(self._ended)
+            lengths = [stop - start for _, start, stop, _ in tuple(self._ended)]
+            lengths += [due - thread.start for thread in used]
             self._ended.clear()
             idle = 0 if used or finished else idle + 1
-            # Trivial tasks are too short to learn from.
-            period = PERIOD_S * (3 if finished and not used and not ended else 1)
+            # A sample costs as much as many brief tasks, and teaches little about them.
+            period = PERIOD_S * (5 if finished and max(lengths, default=0) < _BRIEF_S else 1)
 
     def _count_held(self, used: dict[TaskThread, float], due: float, weight: float) -> None:
         """The tasks that ran when the sampler woke share the sample, by their CPU time."""
@@ -147,7 +149,7 @@ class Sampler:
         for thread, cpu in used.items():
             if tally := thread.seen:
                 tally.samples += 1
-                busy += [(thread, tally)] * (cpu > 0.8 * nap)
+                busy += [(thread, tally)] * (cpu > 0.6 * nap)
         if busy and self._random() < _HOLD_SHARE:
             threads.libc.usleep(_HOLD_US)
             for thread, tally in busy:

@@ -6,6 +6,7 @@ from typing import Any
 from .layout import LISTS, TABLES
 
 CHUNK_BYTES = 2**18  # of one table
+CHUNK_TASKS = 2048
 _CHUNK_OVERHEAD = 1000
 _ENTRY_BYTES = 200  # about what a step, a restriction or a lock takes
 
@@ -16,7 +17,8 @@ class Store:
     """Chunks go to ``outbox`` for the recording client, and to ``kept`` for the live page."""
 
     def __init__(self) -> None:
-        self.tables = {name: bytearray() for name in (*TABLES, "keys")}
+        self.tables = {name: bytearray() for name in TABLES}
+        self.keys: list[Any] = []  # of the tasks
         self.outbox: deque[Chunk] | None = None
         self.kept: list[Chunk] | None = None
         self.sealed_bytes = 0
@@ -38,6 +40,8 @@ class Store:
             return
         for name in chunk:
             (self._lists if name in LISTS else self.tables)[name].clear()
+        chunk["keys"] = lines(self.keys)
+        self.keys.clear()
         self.sealed_bytes += weight(chunk)
         for shelf in (self.outbox, self.kept):
             if shelf is not None:
@@ -46,6 +50,11 @@ class Store:
     def close(self) -> None:
         self.seal()
         self._numbers.clear()
+
+
+def lines(keys: list[Any]) -> bytes:
+    text = "".join([str(key).replace("\n", "\\n") + "\n" for key in keys])
+    return text.encode("utf-8", "backslashreplace")
 
 
 def weight(chunk: Chunk) -> int:

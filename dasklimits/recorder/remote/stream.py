@@ -74,8 +74,7 @@ class _Stream:
                 header = await self._record(client, limits)
             finally:
                 await recorder.release()
-            await self._send(header)
-            await self.comm.write({"end": True})
+            await self._send(header, end=True)
             await self.comm.close()
         except CommClosedError:
             pass
@@ -134,11 +133,11 @@ class _Stream:
         future.add_done_callback(forget)
         return future
 
-    async def _send(self, header: dict[str, Any]) -> None:
+    async def _send(self, header: dict[str, Any], end: bool = False) -> None:
         for _ in range(len(self.outbox)):
             await self.comm.write({"chunk": self.outbox.popleft()})
             await asyncio.sleep(0)
-        await self.comm.write({"header": header})
+        await self.comm.write({"header": header, "end": end})
 
 
 async def _until(condition: Any, patience: float) -> None:

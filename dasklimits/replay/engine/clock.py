@@ -13,8 +13,10 @@ KIND_BITS = 5
     INPUTS_SENT,
     STEAL_TIMER,
     IDLE_DONE,
+    CORE_GIVEN,
     GIL_DONE,
     CPU_DONE,
+    STALLED,
     THROTTLED,
     LOCK_DONE,
     # These end a piece of work on the scheduler's loop ...
@@ -26,7 +28,7 @@ KIND_BITS = 5
     INPUTS_READ,
     TASK_ENDED,
     CHORE_DONE,
-) = range(17)
+) = range(19)
 
 SWITCH_INTERVAL_S = 0.005  # sys.getswitchinterval()
 JITTER = 0.6  # of a brief cost, either way
@@ -63,6 +65,7 @@ def serve(s: State, owner: int, cost_s: float, kind: int, subject: int) -> None:
     world, loop = s.world[0], s.loops[owner]
     if loop.pending == 0:
         world.on_cpu += 1
+        world.looping += 1
     loop.pending += 1
     if owner <= world.workers:
         cost_s = jittered(world, cost_s + cold_s(world, cost_s))
@@ -88,6 +91,7 @@ def served(s: State, owner: int) -> None:
     loop.pending -= 1
     if loop.pending == 0:
         s.world[0].on_cpu -= 1
+        s.world[0].looping -= 1
 
 
 def backlog_s(s: State, owner: int) -> float:

@@ -31,8 +31,8 @@ def add_replica(s: State, t: int, w: int, arrival: float) -> None:
 def store(s: State, w: int, nbytes: float) -> None:
     world, worker = s.world[0], s.workers[w]
     worker.stored_bytes += nbytes
-    if worker.stored_bytes > world.peak_bytes:
-        world.peak_bytes = worker.stored_bytes
+    world.peak_stored_bytes = max(world.peak_stored_bytes, worker.stored_bytes)
+    world.peak_bytes = max(world.peak_bytes, worker.stored_bytes + worker.working_bytes)
     over = min(nbytes, worker.stored_bytes - world.spill_bytes)
     if over > 0 and world.spill_byte_s > 0:
         chore(s, w, over * world.spill_byte_s)
@@ -43,6 +43,20 @@ def allocate_s(world: World, nbytes: float) -> float:
     fresh = max(0.0, nbytes - world.spare_bytes)
     world.spare_bytes -= nbytes - fresh
     return fresh * world.fresh_byte_s
+
+
+def take_memory_s(s: State, t: int) -> float:
+    """A task needs room for its result, and for its scratch while it runs."""
+    task = s.tasks[t]
+    s.workers[task.worker].working_bytes += task.scratch
+    store(s, task.worker, 0.0)
+    return allocate_s(s.world[0], task.nbytes + task.scratch)
+
+
+def return_memory(s: State, t: int) -> None:
+    task = s.tasks[t]
+    s.workers[task.worker].working_bytes -= task.scratch
+    s.world[0].spare_bytes += task.scratch
 
 
 def unspill_s(s: State, t: int) -> float:

@@ -51,6 +51,8 @@ def handle(s: State, kind: int, subject: int) -> None:
     world = s.world[0]
     w = subject & worker.WORKER_MASK  # of the events about inputs
     if kind == clock.IDLE_DONE:
+        worker.ask_for_core(s, subject)
+    elif kind == clock.CORE_GIVEN:
         worker.take_gil(s, subject)
     elif kind == clock.GIL_DONE:
         worker.release_gil(s, subject)
@@ -79,7 +81,9 @@ def handle(s: State, kind: int, subject: int) -> None:
         worker.accept_inputs(s, subject >> worker.WORKER_BITS, w)
     elif kind == clock.CPU_DONE:
         world.on_cpu -= s.tasks[subject].width
-        worker.take_lock(s, subject)
+        worker.stall(s, subject)
+    elif kind == clock.STALLED:
+        worker.stall(s, subject)
     elif kind == clock.THROTTLED:
         worker.take_lock(s, subject)
     elif kind == clock.LOCK_DONE:

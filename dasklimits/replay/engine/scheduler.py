@@ -20,6 +20,8 @@ def submit_next(s: State, c: int) -> None:
         return
     client.had = max(client.had, row.had)
     client.sent = max(client.sent + row.busy_s, client.had + row.think_s)
+    source = s.workers[row.source]
+    client.sent += row.fetch_turns * source.gil_count * source.gil_hold_s
     if client.row == client.last_row:
         world.wall_s = max(world.wall_s, client.sent)
         return
@@ -121,6 +123,6 @@ def tell_client(s: State, t: int) -> None:
         client.turn += 1
     row = s.submissions[awaited_by]
     row.missing -= 1
-    row.had = s.world[0].now
+    row.had, row.source = s.world[0].now, task.worker
     if client.blocked:
         submit_next(s, task.client)

@@ -42,6 +42,9 @@ class Task:
     gil_s: float
     cpu_s: float
     width: float
+    stretch_s: float
+    appetite: float
+    scratch: float
     lock: int
     locked_s: float
     setup_s: float
@@ -50,6 +53,7 @@ class Task:
     ready: float
     start: float
     stop: float
+    gil_mark: float  # its worker's `gil_held_s`, when its native code last went on
     allowed_by: float  # its worker's CPU quota
     fetched: float
     fetching_bytes: float
@@ -90,6 +94,9 @@ class Worker:
     gil_clock: float
     gil_seen: float
     gil_due: float
+    gil_held_s: float  # by any task, up to `gil_seen`
+    gil_hold_s: float  # how long its latest holder keeps it at a time
+    working_bytes: float
     period_phase: float
     paid_until: float  # the quota up to this time is spent
 
@@ -152,7 +159,9 @@ class Submission:
     busy_s: float
     missing: int  # results that it still waits for
     had: float  # when the last of those came
+    source: int  # the worker that has it
     think_s: float
+    fetch_turns: float
     lag_s: float
     unpack_s: float
     first_task: int  # of State.submitted
@@ -177,6 +186,7 @@ class World:
     now: float
     cpu_clock: float  # runs slower than `now` while more threads want a core than there are
     on_cpu: float
+    looping: int  # of those, the event loops
     load: float  # the share of the cores that has lately been in use
     cores: float
     quota: float
@@ -223,6 +233,7 @@ class World:
 
     wall_s: float
     peak_bytes: float
+    peak_stored_bytes: float
     moved_bytes: float
     steals: int
 
