@@ -18,8 +18,11 @@ _LOOP_COSTS = (
     "scheduler_batch_s",
     "worker_task_s",
     "worker_batch_s",
+    "worker_input_s",
     "handoff_s",
     "fetch_cpu_s",
+    "fetch_key_s",
+    "shard_s",
 )
 _USUAL_COST_S = 0.001
 _EMBEDDED_BYTES = (2**20, 5_000)  # in all, and per task

@@ -142,6 +142,7 @@ class Overheads:
     scheduler_batch_s: float  # CPU, per batch of messages
     worker_task_s: float
     worker_batch_s: float
+    worker_input_s: float  # per input of a task
     cold_share: float  # more, at most, for brief work on a crowded core
     handoff_s: float  # from a worker's loop to its thread and back, off the CPU
     resting_cores: float  # of each process, for heartbeats and monitors
@@ -150,6 +151,8 @@ class Overheads:
     to_scheduler_s: float
     fetch_s: float  # of one fetch between workers, whatever its size
     fetch_cpu_s: float  # of each of the two loops, per fetch
+    fetch_key_s: float  # of the fetching loop, per result
+    shard_s: float  # of each of the two loops, per message of a shuffle
     connect_s: float  # more, for the first fetch between two workers
     fetch_byte_s: float  # per byte on one worker's link
     fresh_byte_s: float  # CPU per byte of memory beyond the most that the pool has held

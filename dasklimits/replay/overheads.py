@@ -8,24 +8,31 @@ from typing import NamedTuple
 
 import numpy as np
 
+from dasklimits.replay import chores
+from dasklimits.replay.chores import TO_SCHEDULER_S, TO_WORKER_S
 from dasklimits.replay.durations import concurrency, groups_of
 from dasklimits.replay.job import Overheads
 from dasklimits.replay.patterns import USUAL_FAULT_S, previous_stop
 from dasklimits.replay.spilling import Spilling
 from dasklimits.trace.model import Floats, Outcome, Trace
 
-# Fixed in Dask's source.
-TO_WORKER_S = 0.005
-TO_SCHEDULER_S = 0.002
-
-# Weights, from a regression of loop CPU time on counts of chores over the accuracy benchmark.
-SCHEDULER = {"task": 0.1, "batch": 0.33, "second": 25, "worker_second": 7.5, "fetch": 0.4}
-WORKER = {"task": 0.2, "batch": 0.66, "second": 11, "task_second": 10.5, "fetch": 2.3}
+# What the replay charges, in units. These are fitted to wall times, and stay near the weights.
+CHARGES = {
+    "scheduler_task": 0.07,
+    "scheduler_batch": 0.31,
+    "worker_task": 0.12,
+    "worker_batch": 0.77,
+    "worker_input": 0.05,
+    "fetch": 0.47,
+    "fetch_key": 0.33,
+    "shard": 0.8,
+    "resting_second": 24,
+}
 USUAL_UNIT_S = 0.001  # where no loop was measured
 SLOWEST_UNIT_S = 0.003  # a loop that used more was handling bulky tasks
 
 # Brief work costs more on a crowded core, but a core that has been resting is partly as cold.
-CROWDED, RESTED = 0.75, 0.4
+CROWDED, RESTED = 0.62, 0.33
 
 LARGE_BYTES = 500_000  # a fetch whose time says something about the bandwidth
 LOOPBACK_S = 0.0001
@@ -44,8 +51,8 @@ def measure_overheads(
     (scheduler_unit, scheduler_bulk_s), (worker_unit, worker_bulk_s) = _units(
         trace, spilling.total_s, setup_s
     )
-    worker_task_s = WORKER["task"] * worker_unit + worker_bulk_s
-    fetch_cpu_s = WORKER["fetch"] * worker_unit / 4
+    worker_task_s = CHARGES["worker_task"] * worker_unit + worker_bulk_s
+    fetch_cpu_s = CHARGES["fetch"] * worker_unit
 
     # A thread whose next task was already waiting shows what the turn-around costs.
     before = previous_stop(trace)
@@ -54,21 +61,23 @@ def measure_overheads(
     gap_s = min(_quantile(gaps, 0.4, worker_unit * 0.8), 2 * worker_unit)
     fetch_s = _quantile(transfers.duration[transfers.nbytes < LARGE_BYTES], 0.3, worker_unit)
     if _one_machine(trace):
-        fetch_s = min(fetch_s, 4 * fetch_cpu_s)  # more was waiting for a core
+        fetch_s = min(fetch_s, 2.3 * worker_unit)  # more was waiting for a core
     return Overheads(
-        scheduler_task_s=SCHEDULER["task"] * scheduler_unit + scheduler_bulk_s,
-        scheduler_batch_s=SCHEDULER["batch"] * scheduler_unit,
+        scheduler_task_s=CHARGES["scheduler_task"] * scheduler_unit + scheduler_bulk_s,
+        scheduler_batch_s=CHARGES["scheduler_batch"] * scheduler_unit,
         worker_task_s=worker_task_s,
-        worker_batch_s=WORKER["batch"] * worker_unit,
+        worker_batch_s=CHARGES["worker_batch"] * worker_unit,
+        worker_input_s=CHARGES["worker_input"] * worker_unit,
         cold_share=_cold_share(trace),
         handoff_s=max(0.0, gap_s - worker_task_s / 2),
-        resting_cores=2 * WORKER["second"] * worker_unit,
-        latency_s=LOOPBACK_S
-        + (0 if _one_machine(trace) else max(0, fetch_s / 2 - 2 * fetch_cpu_s)),
+        resting_cores=CHARGES["resting_second"] * worker_unit,
+        latency_s=LOOPBACK_S + (0 if _one_machine(trace) else max(0, fetch_s / 2 - worker_unit)),
         to_worker_s=TO_WORKER_S,
         to_scheduler_s=TO_SCHEDULER_S,
         fetch_s=fetch_s,
         fetch_cpu_s=fetch_cpu_s,
+        fetch_key_s=CHARGES["fetch_key"] * worker_unit,
+        shard_s=CHARGES["shard"] * worker_unit,
         connect_s=_connect_s(trace, fetch_s),
         fetch_byte_s=_byte_s(trace, fetch_s, fresh_byte_s > USUAL_FAULT_S),
         fresh_byte_s=fresh_byte_s,
@@ -83,28 +92,17 @@ def _units(trace: Trace, disk_s: float, setup_s: Floats) -> tuple[_Unit, _Unit]:
     rows = np.flatnonzero(tasks.outcome == Outcome.DONE)
     if not len(rows):
         return _Unit(), _Unit()
-    worker, reported = tasks.worker[rows], tasks.reported[rows]
-    elapsed = np.diff(reported, prepend=0)
-    batch = (np.diff(worker, prepend=-1) != 0) | (elapsed > TO_SCHEDULER_S / 2)
-    fetches = len(transfers) / len(rows)
-
-    own_elapsed = np.zeros(len(rows))
-    for _, own in groups_of(worker):
-        own_elapsed[own] = np.diff(reported[own], prepend=0)
+    weights, working, resting = chores.weigh(trace, rows)
     bulk_s = disk_s + 2 * transfers.duration[transfers.nbytes >= LARGE_BYTES].sum()
-    weights = WORKER["task"] + WORKER["batch"] * batch + WORKER["fetch"] * fetches
-    weights += WORKER["second"] * own_elapsed + WORKER["task_second"] * tasks.duration[rows]
     bulky = bulk_s > USUAL_UNIT_S * weights.sum() / 2
     workers = None if bulky else _unit(np.maximum(tasks.worker_cpu - setup_s, 0)[rows], weights)
 
-    chores = SCHEDULER["task"] + SCHEDULER["batch"] * batch + SCHEDULER["fetch"] * fetches
-    resting = (SCHEDULER["second"] + SCHEDULER["worker_second"] * len(trace.workers)) * elapsed
-    scheduler = _unit(tasks.scheduler_cpu[rows], chores + resting)
+    scheduler = _unit(tasks.scheduler_cpu[rows], working + resting)
     if not (scheduler and workers):
         known = _Unit((scheduler or workers or _Unit()).unit_s)
         return scheduler or known, workers or known
     # What a resting scheduler does depends on who watches it, so then the workers tell more.
-    trust = float(chores.sum() / (chores + resting).sum())
+    trust = float(working.sum() / (working + resting).sum())
     unit_s = trust * scheduler.unit_s + (1 - trust) * workers.unit_s
     return scheduler._replace(unit_s=unit_s), workers
 

@@ -49,7 +49,7 @@ def take_page_faults(trace: Trace, costs: Costs) -> float:
     needed = tasks.nbytes + costs.scratch
     large = np.flatnonzero((needed >= 1e6) & (tasks.outcome == Outcome.DONE))
     # When a client lets go of its own results is known too roughly to follow their memory.
-    if len(large) < 8 or (tasks.wanted & (tasks.nbytes >= 1e6))[large].mean() > 0.1:
+    if not len(large) or (tasks.wanted & (tasks.nbytes >= 1e6))[large].mean() > 0.1:
         return 0.0
     nbytes, on_cpu = needed[large], (costs.cpu_s + costs.gil_s)[large]
     times = [tasks.start[large], (tasks.start + tasks.duration)[large], tasks.released[large]]

@@ -25,9 +25,12 @@ _PACED = (
     "scheduler_batch_s",
     "worker_task_s",
     "worker_batch_s",
+    "worker_input_s",
     "handoff_s",
     "fetch_s",
     "fetch_cpu_s",
+    "fetch_key_s",
+    "shard_s",
     "fetch_byte_s",
 )
 

@@ -67,10 +67,11 @@ def serve(s: State, owner: int, cost_s: float, kind: int, subject: int) -> None:
         world.on_cpu += 1
         world.looping += 1
     loop.pending += 1
-    if owner <= world.workers:
-        cost_s = jittered(world, cost_s + cold_s(world, cost_s))
     if owner < world.workers:
+        cost_s = jittered(world, cost_s + cold_s(world, cost_s))
         spend(s, owner, cost_s)
+    elif owner == world.workers:  # a crowded scheduler reads more at each turn, and stays warm
+        cost_s = jittered(world, cost_s)
     # The nanosecond keeps work that costs nothing in its order.
     loop.free = max(loop.free, world.cpu_clock) + cost_s + 1e-9
     at_cpu(s, loop.free, kind, subject)

@@ -5,7 +5,6 @@ from dasklimits.replay.engine.state import NEVER, NONE, SHUFFLE_COMMS, State, Wo
 
 LARGE_BYTES = 1e6  # only larger fetches move Dask's estimate of the bandwidth
 BUSY_FETCH = 1.3  # longer, at most: each turn of a fetch wakes a process that needs a core
-SHARD_COST = 0.5  # of a fetch: a shard is one message, and skips the task state machine
 
 
 def find_replica(s: State, t: int, w: int) -> int:
@@ -114,6 +113,7 @@ def fetch(s: State, t: int, w: int) -> float:
     source = least_busy_holder(s, t)
     latency_s = world.fetch_s * (1 + BUSY_FETCH * world.load)
     # Keys that one batch of tasks needs from one worker travel together.
+    cpu_s = 0.0
     if s.workers[source].stamp != world.stamp:
         s.workers[source].stamp = world.stamp
         cpu_s = world.fetch_cpu_s
@@ -122,8 +122,8 @@ def fetch(s: State, t: int, w: int) -> float:
             cpu_s += world.connect_s / 2
             latency_s += world.connect_s
         chore(s, source, cpu_s)
-        chore(s, w, cpu_s)
         open_batch(s, world.workers + w)
+    chore(s, w, cpu_s + world.fetch_key_s)
     if nbytes > LARGE_BYTES and world.fetch_byte_s > 0:
         measured = nbytes / (latency_s + nbytes * world.fetch_byte_s)
         world.bandwidth += (measured - world.bandwidth) * 0.05 / world.workers
@@ -142,8 +142,8 @@ def send_shards(s: State, t: int) -> None:
     for index in range(messages):
         target = (task.worker + 1 + (t * messages + index) % others) % world.workers
         move(s, task.worker, target, task.shuffled * others / world.workers / messages)
-        chore(s, task.worker, SHARD_COST * world.fetch_cpu_s)
-        chore(s, target, SHARD_COST * world.fetch_cpu_s)
+        chore(s, task.worker, world.shard_s)
+        chore(s, target, world.shard_s)
 
 
 def least_busy_holder(s: State, t: int) -> int:

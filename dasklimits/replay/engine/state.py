@@ -220,11 +220,14 @@ class World:
     scheduler_batch_s: float
     worker_task_s: float
     worker_batch_s: float
+    worker_input_s: float
     cold_share: float
     handoff_s: float
     latency_s: float
     fetch_s: float
     fetch_cpu_s: float
+    fetch_key_s: float
+    shard_s: float
     connect_s: float
     fetch_byte_s: float
     fresh_byte_s: float

@@ -57,6 +57,7 @@ def read_tasks(s: State, first: int) -> None:
     while t != NONE:
         task = s.tasks[t]
         cost_s += world.worker_task_s / 2 + task.setup_s
+        cost_s += world.worker_input_s * (task.end_input - task.first_input)
         missing_s = s.steps[task.step].warm_setup_s - s.workers[w].imported_s
         if missing_s > 0:
             s.workers[w].imported_s += missing_s

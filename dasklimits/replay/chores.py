@@ -1,0 +1,85 @@
+"""What Dask's loops had to do in a recording, counted and weighed."""
+
+import numpy as np
+
+from dasklimits.replay.durations import groups_of
+from dasklimits.trace.model import Floats, Ints, Trace
+
+# The least spacing of batches, fixed in Dask's source.
+TO_WORKER_S = 0.005
+TO_SCHEDULER_S = 0.002
+
+# From a regression of each loop's CPU time on these counts, over jobs and pools of many shapes.
+WORKER = {
+    "task": 0.18,
+    "input": 0.05,
+    "batch_to_worker": 0.5,
+    "batch_to_scheduler": 0.1,
+    "fetch": 0.87,
+    "fetch_key": 0.39,
+    "graph": 0.34,
+    "gather": 0.92,
+    "worker_second": 28.0,
+}
+SCHEDULER = {
+    "task": 0.05,
+    "input": 0.02,
+    "batch_to_worker": 0.12,
+    "batch_to_scheduler": 0.28,
+    "fetch": 0.08,
+    "graph": 0.73,
+    "gather": 0.35,
+}
+RESTING_SCHEDULER = {"second": 28.0, "worker_second": 7.0}
+
+
+def weigh(trace: Trace, rows: Ints) -> list[Floats]:
+    """By each table above, the chores that fell between each of these rows and the one before."""
+    counts = _count(trace, rows)
+    return [
+        np.sum([weight * counts[name] for name, weight in table.items()], axis=0)
+        for table in (WORKER, SCHEDULER, RESTING_SCHEDULER)
+    ]
+
+
+def _count(trace: Trace, rows: Ints) -> dict[str, Floats]:
+    tasks = trace.tasks
+    worker, reported = tasks.worker[rows], tasks.reported[rows]
+    elapsed = np.diff(reported, prepend=0)
+    own_elapsed, sent = np.zeros((2, len(rows)))
+    for _, own in groups_of(worker):
+        own_elapsed[own] = np.diff(reported[own], prepend=0)
+        own = own[np.argsort(tasks.assigned[rows[own]])]
+        sent[own] = np.diff(tasks.assigned[rows[own]] // TO_WORKER_S, prepend=-1) > 0
+    heard = (np.diff(worker, prepend=-1) != 0) | (elapsed > TO_SCHEDULER_S / 2)
+    fetched = _fetched_keys(trace)[rows] * min(len(trace.transfers), 1.0)
+    evenly = np.full(len(rows), 1 / len(rows))
+    return {
+        "task": np.ones(len(rows)),
+        "input": np.diff(tasks.input_start)[rows] * 1.0,
+        "batch_to_worker": sent,
+        "batch_to_scheduler": heard * 1.0,
+        "fetch": fetched * len(trace.transfers) / max(fetched.sum(), 1),
+        "fetch_key": fetched,
+        "graph": evenly * (len(trace.submissions) - 1),
+        "gather": evenly * _gathers(trace),
+        "second": elapsed,
+        "worker_second": own_elapsed,
+    }
+
+
+def _fetched_keys(trace: Trace) -> Ints:
+    """Per task, how many results of other workers it was the first on its own to need."""
+    tasks = trace.tasks
+    users = np.repeat(np.arange(len(tasks)), np.diff(tasks.input_start))
+    away = np.flatnonzero(tasks.worker[users] != tasks.worker[tasks.inputs])
+    copies = tasks.inputs[away] * len(trace.workers) + tasks.worker[users[away]]
+    return np.bincount(users[away[np.unique(copies, return_index=True)[1]]], minlength=len(tasks))
+
+
+def _gathers(trace: Trace) -> int:
+    """How often the client asked a worker for results."""
+    tasks, graphs = trace.tasks, trace.submissions
+    graph_after = np.searchsorted(np.maximum.accumulate(graphs.sent[:-1]), trace.waits.began)
+    fetched = np.append(graphs.fetching[graph_after] != 0, False)[tasks.wait]
+    return len(np.unique(tasks.wait[fetched] * len(trace.workers) + tasks.worker[fetched]))
