@@ -23,6 +23,7 @@ _LOOP_COSTS = (
     "fetch_cpu_s",
     "fetch_key_s",
     "shard_s",
+    "gather_s",
 )
 _USUAL_COST_S = 0.001
 _EMBEDDED_BYTES = (2**20, 5_000)  # in all, and per task

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from dasklimits.replay.durations import groups_of
+from dasklimits.replay.intervals import groups_of
 from dasklimits.trace.model import Floats, Ints, Trace
 
 # The least spacing of batches, fixed in Dask's source.

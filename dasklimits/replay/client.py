@@ -4,8 +4,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dasklimits.replay.durations import Costs, covered
+from dasklimits.replay.durations import Costs
 from dasklimits.replay.engine.clock import SWITCH_INTERVAL_S
+from dasklimits.replay.intervals import covered
 from dasklimits.replay.job import Client
 from dasklimits.trace.model import Flags, Floats, Ints, Outcome, Trace
 

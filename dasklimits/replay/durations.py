@@ -1,18 +1,19 @@
 """Take each recorded duration apart: what is the task's own, and what was waiting for others."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from dasklimits.replay.engine.clock import SWITCH_INTERVAL_S
-from dasklimits.replay.engine.worker import slowdown
+from dasklimits.replay.engine.running import slowdown
+from dasklimits.replay.intervals import concurrency, groups_of
 from dasklimits.trace.model import Floats, Ints, Outcome, Trace
 
 BRIEF_S = 0.0003  # so little CPU time is Dask's own wrapping of the task, which holds the GIL
 SHORTEST_STRETCH_S = 0.00002  # no other thread wakes in time to take the GIL in a shorter one
 USUAL_STRETCH_S = 0.003
-CACHE_BYTES, LEAST_APPETITE = 4e6, 0.15
+CACHE_BYTES = 4e6
+LEAST_APPETITE = 0.25
 
 
 @dataclass
@@ -71,6 +72,8 @@ def own_costs(trace: Trace, quota: float | None) -> Costs:
     yielded = np.minimum(idle, np.minimum(np.nan_to_num(tasks.worker_cpu), 0.1 * cpu))
     yielded *= gil_share == 1
     idle = idle - yielded
+
+    # Tasks that share caches slow one another, which the replay works out anew.
     scratch = _scratch(trace)
     appetite = _appetite(trace, scratch)
     sharing = _beside(trace, _hosts(trace), duration, runnable / np.maximum(duration, 1e-9)) + 1
@@ -118,43 +121,6 @@ def hold(costs: Costs, rows: Ints, seconds: Floats) -> None:
     costs.locked_s[rows] = locked
 
 
-def groups_of(labels: Ints, least: int = 1) -> Iterator[tuple[int, Ints]]:
-    """Each label from 0 up that has at least ``least`` rows, with those rows in order."""
-    order = np.argsort(labels, kind="stable")
-    values, starts, counts = np.unique(labels[order], return_index=True, return_counts=True)
-    for index in np.flatnonzero((counts >= least) & (values >= 0)):
-        yield int(values[index]), order[starts[index] : starts[index] + counts[index]]
-
-
-def running_total(
-    start: Floats, duration: Floats, weight: Floats | None = None
-) -> tuple[Floats, Floats]:
-    """The starts and then the ends of intervals, and how much of all had passed by each."""
-    times = np.concatenate([start, start + duration])
-    order = np.argsort(times, kind="stable")
-    weight = np.ones(len(start)) if weight is None else weight
-    running = np.cumsum(np.concatenate([weight, -weight])[order])
-    area = np.empty(len(times))
-    area[order] = np.concatenate([[0], np.cumsum(running[:-1] * np.diff(times[order]))])
-    return times, area
-
-
-def covered(
-    start: Floats, duration: Floats, begin: Floats, end: Floats, weight: Floats | None = None
-) -> Floats:
-    """How much of these intervals falls in each stretch from ``begin`` to ``end``."""
-    times, area = running_total(start, duration, weight)
-    order = np.argsort(times)
-    return np.interp(end, times[order], area[order]) - np.interp(begin, times[order], area[order])
-
-
-def concurrency(start: Floats, duration: Floats, weight: Floats | None = None) -> Floats:
-    """How many of these intervals were open, on average, during each of them."""
-    area = running_total(start, duration, weight)[1]
-    mean = (area[len(start) :] - area[: len(start)]) / np.maximum(duration, 1e-9)
-    return np.maximum(mean, 1 if weight is None else weight)
-
-
 def _step_ratio(trace: Trace, top: Floats, bottom: Floats) -> Floats:
     """Per task, the ratio of two sums over its step."""
     step = trace.tasks.step
@@ -189,8 +155,7 @@ def _scratch(trace: Trace) -> Floats:
 def _appetite(trace: Trace, scratch: Floats) -> Floats:
     """How much a task minds sharing caches, by the bytes that it handles."""
     tasks = trace.tasks
-    fed = np.diff(np.append(0, np.cumsum(tasks.nbytes[tasks.inputs]))[tasks.input_start])
-    return np.clip((scratch + fed + tasks.nbytes) / CACHE_BYTES, LEAST_APPETITE, 1)
+    return np.clip((scratch + tasks.input_bytes + tasks.nbytes) / CACHE_BYTES, LEAST_APPETITE, 1)
 
 
 def _hosts(trace: Trace) -> Ints:

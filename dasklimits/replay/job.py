@@ -153,6 +153,7 @@ class Overheads:
     fetch_cpu_s: float  # of each of the two loops, per fetch
     fetch_key_s: float  # of the fetching loop, per result
     shard_s: float  # of each of the two loops, per message of a shuffle
+    gather_s: float  # of a client's fetch, for each further worker that it has to ask
     connect_s: float  # more, for the first fetch between two workers
     fetch_byte_s: float  # per byte on one worker's link
     fresh_byte_s: float  # CPU per byte of memory beyond the most that the pool has held

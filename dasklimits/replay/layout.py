@@ -52,7 +52,7 @@ def lay_out(job: Job, pool: Pool, seed: int, steal_phase_s: float) -> State:
     turn = np.zeros(len(nodes), np.int64)
     turn[in_turn] = np.arange(len(in_turn))
 
-    rows, submitted, freed = _submissions(job)
+    rows, submitted, freed = _submissions(job, pool)
     parts: dict[str, Any] = {
         "world": _world(job, pool, seed, steal_phase_s),
         "tasks": tasks,
@@ -132,14 +132,14 @@ def _world(job: Job, pool: Pool, seed: int, steal_phase_s: float) -> NDArray[Any
     if math.isfinite(settings.saturation):
         slots = min(max(math.ceil(settings.saturation * pool.threads), 1), 2**31)
     costs = dataclasses.asdict(job.overheads)
-    del costs["to_worker_s"], costs["to_scheduler_s"]
+    del costs["to_worker_s"], costs["to_scheduler_s"], costs["gather_s"]
     cores = pool.cores or NEVER
     resting, quota = costs.pop("resting_cores"), job.quota or NEVER
     return _records(
         engine.World,
         1,
         cores=max(cores - resting * (pool.workers + 1), cores / 2),
-        quota=max(quota - 2 * resting, quota / 2),  # a container also holds the worker's nanny
+        quota=max(quota - 1.5 * resting, quota / 2),  # a container also holds the worker's nanny
         tasks=len(job.nodes),
         clients=job.copies,
         workers=pool.workers,
@@ -256,7 +256,7 @@ def _restrictions(job: Job, pool: Pool) -> tuple[NDArray[Any], Flags]:
     return table, allowed
 
 
-def _submissions(job: Job) -> tuple[NDArray[Any], Ints, Ints]:
+def _submissions(job: Job, pool: Pool) -> tuple[NDArray[Any], Ints, Ints]:
     nodes, client = job.nodes, job.client
     bounds = np.arange(len(client) + 1)
     submitted = nodes.by_priority
@@ -264,12 +264,14 @@ def _submissions(job: Job) -> tuple[NDArray[Any], Ints, Ints]:
     freed = freed[np.argsort(nodes.freed_by[freed], kind="stable")]
     task_bounds = np.searchsorted(nodes.submission[submitted], bounds)
     freed_bounds = np.searchsorted(nodes.freed_by[freed], bounds)
+    further = np.maximum(np.minimum(job.awaited_by_row, pool.workers) - job.pool.workers, 0)
+    asking_s = job.overheads.gather_s * further * (client.fetch_turns > 0)
     rows = _records(
         engine.Submission,
         len(client),
-        busy_s=client.busy_s,
+        busy_s=client.busy_s + asking_s,
         missing=job.awaited_by_row,
-        think_s=client.think_s,
+        think_s=client.think_s + asking_s,
         fetch_turns=client.fetch_turns,
         lag_s=client.lag_s,
         unpack_s=client.unpack_s,

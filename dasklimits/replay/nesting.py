@@ -7,7 +7,7 @@ import heapq
 import numpy as np
 
 from dasklimits.errors import LimitsError
-from dasklimits.replay.durations import groups_of
+from dasklimits.replay.intervals import groups_of
 from dasklimits.replay.job import Nodes
 from dasklimits.trace.model import Flags, Floats, Ints, Trace
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from dasklimits.replay import chores
 from dasklimits.replay.chores import TO_SCHEDULER_S, TO_WORKER_S
-from dasklimits.replay.durations import concurrency, groups_of
+from dasklimits.replay.intervals import concurrency, groups_of
 from dasklimits.replay.job import Overheads
 from dasklimits.replay.patterns import USUAL_FAULT_S, previous_stop
 from dasklimits.replay.spilling import Spilling
@@ -26,6 +26,7 @@ CHARGES = {
     "fetch": 0.47,
     "fetch_key": 0.33,
     "shard": 0.8,
+    "gather": 0.45,
     "resting_second": 24,
 }
 USUAL_UNIT_S = 0.001  # where no loop was measured
@@ -78,6 +79,7 @@ def measure_overheads(
         fetch_cpu_s=fetch_cpu_s,
         fetch_key_s=CHARGES["fetch_key"] * worker_unit,
         shard_s=CHARGES["shard"] * worker_unit,
+        gather_s=CHARGES["gather"] * scheduler_unit,
         connect_s=_connect_s(trace, fetch_s),
         fetch_byte_s=_byte_s(trace, fetch_s, fresh_byte_s > USUAL_FAULT_S),
         fresh_byte_s=fresh_byte_s,

@@ -4,7 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from dasklimits.replay.durations import Costs, concurrency, covered, groups_of, hold
+from dasklimits.replay.durations import Costs, hold
+from dasklimits.replay.intervals import concurrency, covered, groups_of
 from dasklimits.replay.job import Pool
 from dasklimits.trace.model import Floats, Ints, Outcome, Trace
 
@@ -86,7 +87,7 @@ def take_warm_ups(trace: Trace, costs: Costs) -> tuple[Floats, Floats]:
     """Take out of the tasks what only the first on each worker pays: per step, idle and CPU."""
     tasks = trace.tasks
     warm_idle, warm_gil = np.zeros((2, len(trace.steps)))
-    work = costs.work_s
+    work, handled = costs.work_s, tasks.input_bytes + tasks.nbytes
     for step, rows in groups_of(_done_steps(trace), least=3):
         if work[rows].max() < NOTABLE_S or (costs.lock[rows] >= 0).any():
             continue
@@ -104,6 +105,9 @@ def take_warm_ups(trace: Trace, costs: Costs) -> tuple[Floats, Floats]:
         extra = work[firsts] - usual
         # Every worker must show it, and alike: one slow first task is only a slow task.
         if extra.min() < max(NOTABLE_S / 2, 1.5 * (top - usual), 0.4 * extra.max()):
+            continue
+        # Nor is one that handled more data than the others, enough to explain half of it.
+        if (handled[firsts] > (1 + extra / max(2 * usual, 1e-9)) * np.median(handled[rest])).all():
             continue
         idle = np.maximum(costs.idle_s[firsts] - np.median(costs.idle_s[rest]), 0).mean()
         idle = min(idle, extra.mean())

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dasklimits.replay.durations import groups_of
+from dasklimits.replay.intervals import groups_of
 from dasklimits.trace.model import Floats, Ints, Trace
 
 # Dask logs any store or load of over 5 ms as disk time, also a mere stall. A worker that holds
@@ -34,12 +34,11 @@ def measure_spilling(trace: Trace) -> Spilling:
     rows = np.flatnonzero(held)
     if not len(rows):
         return Spilling()
-    fed = np.diff(np.concatenate([[0], np.cumsum(tasks.nbytes[tasks.inputs])])[tasks.input_start])
     writes, reads = np.nan_to_num([tasks.disk_write[rows], tasks.disk_read[rows]])
     return Spilling(
         began_at_bytes=float(max(held[rows[0]] - tasks.nbytes[rows[0]], held[rows[0]] / 2)),
         write_byte_s=_per_byte(writes, tasks.nbytes[rows]),
-        read_byte_s=_per_byte(reads, fed[rows]),
+        read_byte_s=_per_byte(reads, tasks.input_bytes[rows]),
         total_s=float(writes.sum() + reads.sum()),
     )
 

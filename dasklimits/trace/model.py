@@ -86,6 +86,10 @@ class Tasks:
     def __len__(self) -> int:
         return len(self.step)
 
+    @property
+    def input_bytes(self) -> Ints:
+        return np.diff(np.append(0, np.cumsum(self.nbytes[self.inputs]))[self.input_start])
+
 
 @dataclass(frozen=True)
 class Submissions:

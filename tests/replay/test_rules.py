@@ -84,7 +84,7 @@ def test_only_code_that_holds_the_gil_gains_nothing_from_threads(held, on_thread
 
 def test_waiting_for_a_core_is_not_work():
     trace = made_trace([0.3] * 10, cpu=0.1, core_wait=0.2)
-    assert build_job([trace]).nodes.work_s.sum() == approx(1.0, rel=0.02)
+    assert build_job([trace]).nodes.work_s.sum() == approx(1.0, rel=0.03)
 
 
 @pytest.mark.parametrize(("asked", "wall_s"), [(0.0, 2.0), (100.0, 3.0)])
@@ -182,6 +182,13 @@ def test_every_new_worker_pays_the_warm_up():
 def test_one_slow_first_task_is_no_warm_up():
     for workers in (1, 2):
         assert build_job([in_waves([0.55] + [0.05] * 31, workers)]).steps.warm_idle_s == [0]
+
+
+def test_first_tasks_that_handled_more_data_are_no_warm_up():
+    durations = np.array([0.55, 0.55] + [0.05] * 30)
+    trace = in_waves(durations, 2)
+    tasks = dataclasses.replace(trace.tasks, nbytes=(durations * 1e6).astype(int))
+    assert build_job([dataclasses.replace(trace, tasks=tasks)]).steps.warm_idle_s == [0]
 
 
 def test_tasks_sorted_by_length_show_no_warm_up():

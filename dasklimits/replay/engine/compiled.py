@@ -16,6 +16,7 @@ from dasklimits.replay.engine import (
     occupancy,
     placement,
     quota,
+    running,
     scheduler,
     stealing,
     worker,
@@ -24,7 +25,19 @@ from dasklimits.replay.engine.linking import register_rule
 from dasklimits.replay.engine.pointers import addresses, state_at
 from dasklimits.replay.engine.state import State
 
-_RULES = (clock, data, heaps, loop, occupancy, placement, quota, scheduler, stealing, worker)
+_RULES = (
+    clock,
+    data,
+    heaps,
+    loop,
+    occupancy,
+    placement,
+    quota,
+    running,
+    scheduler,
+    stealing,
+    worker,
+)
 
 
 @cache

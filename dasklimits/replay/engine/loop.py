@@ -1,6 +1,6 @@
 """The main loop: take the next event by either clock, and hand it to its rule."""
 
-from dasklimits.replay.engine import clock, scheduler, stealing, worker
+from dasklimits.replay.engine import clock, running, scheduler, stealing, worker
 from dasklimits.replay.engine.data import add_replica
 from dasklimits.replay.engine.heaps import pop_event
 from dasklimits.replay.engine.state import IN_MEMORY, NEVER, NONE, State
@@ -51,11 +51,11 @@ def handle(s: State, kind: int, subject: int) -> None:
     world = s.world[0]
     w = subject & worker.WORKER_MASK  # of the events about inputs
     if kind == clock.IDLE_DONE:
-        worker.ask_for_core(s, subject)
+        running.ask_for_core(s, subject)
     elif kind == clock.CORE_GIVEN:
-        worker.take_gil(s, subject)
+        running.take_gil(s, subject)
     elif kind == clock.GIL_DONE:
-        worker.release_gil(s, subject)
+        running.release_gil(s, subject)
     elif kind == clock.TASK_ENDED:
         clock.served(s, s.tasks[subject].worker)
         worker.end_task(s, subject)
@@ -81,13 +81,13 @@ def handle(s: State, kind: int, subject: int) -> None:
         worker.accept_inputs(s, subject >> worker.WORKER_BITS, w)
     elif kind == clock.CPU_DONE:
         world.on_cpu -= s.tasks[subject].width
-        worker.stall(s, subject)
+        running.stall(s, subject)
     elif kind == clock.STALLED:
-        worker.stall(s, subject)
+        running.stall(s, subject)
     elif kind == clock.THROTTLED:
-        worker.take_lock(s, subject)
+        running.take_lock(s, subject)
     elif kind == clock.LOCK_DONE:
-        worker.stop(s, subject)
+        running.stop(s, subject)
     elif kind == clock.GRAPH_SENT:
         row = s.clients[subject].row
         clock.serve(s, world.workers, s.submissions[row].unpack_s, clock.GRAPH_READ, row)

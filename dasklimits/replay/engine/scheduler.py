@@ -4,9 +4,9 @@ from dasklimits.replay.engine.clock import GRAPH_SENT, RESULTS_READ, at, serve
 from dasklimits.replay.engine.data import add_replica, let_go
 from dasklimits.replay.engine.occupancy import add_duration, unassign
 from dasklimits.replay.engine.placement import fill_slots, place
+from dasklimits.replay.engine.running import misplaced
 from dasklimits.replay.engine.state import IN_MEMORY, NONE, State
 from dasklimits.replay.engine.stealing import level_at_once
-from dasklimits.replay.engine.worker import misplaced
 
 FROM_CLIENT_S = 0.01  # the least spacing of a client's batches
 
