@@ -19,7 +19,7 @@ import click
 
 from benchmarks import baselines
 from benchmarks.accuracy_pools import on_compose, on_fresh, on_warm
-from benchmarks.jobs import cpu, futures, graphs, late
+from benchmarks.jobs import cpu, cpu_hard, futures, graphs, hard, late, late_cpu
 from dasklimits.analysis.sizing import size_pool
 from dasklimits.analysis.study import Study
 from dasklimits.replay import Pool, build_job, forecast
@@ -41,13 +41,13 @@ class Suite:
 
 
 SUITES = {
-    "sleeping": Suite(graphs.JOBS | futures.JOBS, LARGE),
-    "cpu": Suite(cpu.JOBS, SMALL, ((2, 1), (1, 1)), cpu=True),
+    "sleeping": Suite(graphs.JOBS | futures.JOBS | hard.JOBS, LARGE),
+    "cpu": Suite(cpu.JOBS | cpu_hard.JOBS, SMALL, ((2, 1), (1, 1)), cpu=True),
     "compose": Suite(cpu.QUOTA, THROTTLED, runner=on_compose),
     "fresh": Suite(graphs.FRESH, ((1, 4), (4, 1), (8, 1), (4, 4)), runner=on_fresh),
-    "late-sleeping": Suite(late.SLEEPING, LARGE),
-    "late-cpu": Suite(late.CPU, SMALL, ((2, 1), (1, 1)), cpu=True),
-    "late-compose": Suite(late.QUOTA, THROTTLED, runner=on_compose),
+    "late-sleeping": Suite(late.JOBS, LARGE),
+    "late-cpu": Suite(late_cpu.JOBS, SMALL, ((2, 1), (1, 1)), cpu=True),
+    "late-compose": Suite(late_cpu.QUOTA, THROTTLED, runner=on_compose),
 }
 
 

@@ -19,7 +19,7 @@ from pathlib import Path
 import psutil
 from distributed import Client
 
-from benchmarks.jobs import parts
+from benchmarks.jobs import late_cpu, parts
 from dasklimits import record
 from dasklimits.pools.embedded import embedded_pool
 from dasklimits.trace import load
@@ -90,7 +90,7 @@ def _connected(port, workers):
     with Client(f"tcp://127.0.0.1:{port}") as client:
         client.wait_for_workers(workers, timeout=120)
         # The containers have this folder mounted, and import the jobs from it.
-        importing = f"import sys; sys.path.append({os.getcwd()!r}); import {parts.__name__}"
+        importing = f"import sys; sys.path.append({os.getcwd()!r}); import {late_cpu.__name__}"
         client.run_on_scheduler(exec, importing, {})
         client.run(exec, importing, {})
         parts.warm_pool(client, collections=False)

@@ -1,8 +1,12 @@
 """Jobs that really use the CPU."""
 
+import bz2
+import difflib
 import hashlib
 import json
+import random
 import re
+import time
 import zlib
 
 import dask
@@ -10,6 +14,7 @@ import dask.array as da
 import dask.bag as db
 import numpy as np
 import pandas as pd
+from distributed import as_completed
 
 from benchmarks.jobs.parts import (
     by_name,
@@ -145,6 +150,40 @@ def throttled_downloads(client):
     client.gather(client.map(python_loop, [900_000] * 18, files))
 
 
+def similarity(seed):
+    rng = random.Random(seed)
+    first, second = ([rng.randrange(120) for _ in range(2600)] for _ in range(2))
+    return difflib.SequenceMatcher(None, first, second, autojunk=False).ratio()
+
+
+def near_duplicates(client):
+    for future in as_completed(client.map(similarity, range(36), pure=False)):
+        future.result()
+
+
+def archive_size(seed):
+    return len(bz2.compress(np.random.default_rng(seed).bytes(600_000)))
+
+
+def archives(client):
+    db.range(40, npartitions=40).map(archive_size).sum().compute()
+
+
+def monte_carlo(client):
+    x = da.random.default_rng(6).standard_normal((40, 4_000_000), chunks=(1, -1))
+    da.exp(x / 10).mean().compute()
+
+
+def throttled_numpy(client):
+    client.gather(client.map(numpy_loop, [50] * 30, pure=False))
+
+
+def throttled_rounds(client):
+    for _ in range(3):
+        client.gather(client.map(python_loop, [450_000] * 12, pure=False))
+        time.sleep(0.1)
+
+
 JOBS = by_name(
     pure_python,
     numpy_tasks,
@@ -161,5 +200,15 @@ JOBS = by_name(
     medians,
     relaxation,
     mixed_kernels,
+    near_duplicates,
+    archives,
+    monte_carlo,
 )
-QUOTA = by_name(short_python, read_and_count, throttled_tree, throttled_downloads)
+QUOTA = by_name(
+    short_python,
+    read_and_count,
+    throttled_tree,
+    throttled_downloads,
+    throttled_numpy,
+    throttled_rounds,
+)

@@ -5,7 +5,16 @@ import time
 
 import dask
 import numpy as np
-from distributed import Semaphore, as_completed, get_client, get_worker, rejoin, secede, wait
+from distributed import (
+    Semaphore,
+    as_completed,
+    get_client,
+    get_worker,
+    rejoin,
+    secede,
+    wait,
+    worker_client,
+)
 
 from benchmarks.jobs.parts import by_name, launch, named, nap, task
 
@@ -134,6 +143,17 @@ def six_connections(client):
     wait(client.map(query, [f"database-{time.time()}"] * 54, pure=False))
 
 
+def plan_region(towns):
+    time.sleep(0.04)
+    with worker_client() as client:
+        for name in ("survey", "route"):
+            client.gather(client.map(named(nap, name), [0.05] * towns, pure=False))
+
+
+def regions(client):
+    client.gather(client.map(plan_region, [4, 6, 8, 12], pure=False))
+
+
 JOBS = by_name(
     independent,
     descending,
@@ -150,4 +170,5 @@ JOBS = by_name(
     recursive,
     warm_up,
     six_connections,
+    regions,
 )

@@ -1,11 +1,9 @@
 """Jobs written after the replay's model was frozen. Tune nothing to them: add new ones instead."""
 
-import bz2
-import csv
-import difflib
-import io
 import random
+import tempfile
 import time
+from pathlib import Path
 
 import dask
 import dask.array as da
@@ -16,7 +14,6 @@ import xarray as xr
 from distributed import (
     as_completed,
     wait,
-    worker_client,
 )
 
 from benchmarks.jobs.parts import (
@@ -24,8 +21,6 @@ from benchmarks.jobs.parts import (
     frame,
     named,
     nap,
-    numpy_loop,
-    python_loop,
     random_graph,
     slowly,
     task,
@@ -106,17 +101,6 @@ def written_in_order(client):
         time.sleep(0.005)
 
 
-def plan_region(towns):
-    time.sleep(0.04)
-    with worker_client() as client:
-        for name in ("survey", "route"):
-            client.gather(client.map(named(nap, name), [0.05] * towns, pure=False))
-
-
-def regions(client):
-    client.gather(client.map(plan_region, [4, 6, 8, 12], pure=False))
-
-
 def video(client):
     """Each frame needs the one before it in its scene."""
     scenes = []
@@ -148,75 +132,113 @@ def rounds_with_checkpoints(client):
     wait(saved)
 
 
-def count_rows(count):
-    text = "".join(f"{i},north,{i / 3:.2f}\n" for i in range(20_000))
-    return sum(float(row[2]) for _ in range(count) for row in csv.reader(io.StringIO(text)))
+def rounds_of_gossip(client):
+    rng = random.Random(31)
+    peers = [task("join", 0.03) for _ in range(18)]
+    for _ in range(5):
+        peers = [task("gossip", 0.03, own, rng.choice(peers)) for own in peers]
+    task("tally", 0.02, *peers).compute()
 
 
-def csv_rows(client):
-    dask.delayed(sum)([dask.delayed(count_rows)(12) for _ in range(32)]).compute()
+def etl_by_day(client):
+    rules = task("rules", 0.08)
+    days = [task("clean", 0.04, task("extract", 0.05), rules) for _ in range(28)]
+    weeks = [task("week", 0.07, *days[i : i + 7]) for i in range(0, 28, 7)]
+    task("publish", 0.1, *weeks).compute()
 
 
-def similarity(seed):
-    rng = random.Random(seed)
-    first, second = ([rng.randrange(120) for _ in range(2600)] for _ in range(2))
-    return difflib.SequenceMatcher(None, first, second, autojunk=False).ratio()
+def pyramid(client):
+    """Map tiles: each level is made from the one below, and all are saved."""
+    level, saved = [task("tile", 0.025, nbytes=100_000) for _ in range(64)], []
+    while len(level) > 1:
+        saved += [task("save", 0.012, tile) for tile in level]
+        level = [
+            task("shrink", 0.03, *level[i : i + 4], nbytes=100_000) for i in range(0, len(level), 4)
+        ]
+    dask.compute(*level, *saved)
 
 
-def near_duplicates(client):
-    for future in as_completed(client.map(similarity, range(36), pure=False)):
-        future.result()
+def beam_search(client):
+    beam = client.map(named(nap, "seed"), [0.03] * 4, pure=False)
+    for _ in range(4):
+        grown = client.map(named(nap, "expand"), [0.04] * 16, beam * 4, pure=False)
+        client.gather(grown)
+        beam = grown[::4]
 
 
-def archive_size(seed):
-    return len(bz2.compress(np.random.default_rng(seed).bytes(600_000)))
+def ensemble(client):
+    rng = random.Random(32)
+    members = []
+    for _ in range(14):
+        state = task("perturb", 0.02)
+        for _ in range(4):
+            state = task("advance", rng.uniform(0.03, 0.06), state, nbytes=300_000)
+        members.append(state)
+    dask.compute(task("mean", 0.05, *members), task("spread", 0.06, *members))
 
 
-def archives(client):
-    db.range(40, npartitions=40).map(archive_size).sum().compute()
+def top_sellers(client):
+    table = frame(36, 0.08)
+    dask.compute(table.nlargest(5, "v"), table.groupby("k").v.max())
 
 
-def solve(seed):
-    matrix = np.random.default_rng(seed).random((1000, 1000))
-    return np.linalg.solve(matrix, matrix[:, :400]).sum()
+def deduplicated(client):
+    table = frame(20, 0.09).drop_duplicates("k", split_out=10)
+    table.map_partitions(slowly, 0.1, meta=table._meta).v.sum().compute()
 
 
-def linear_systems(client):
-    client.gather(client.map(solve, range(48), pure=False))
+def transposed_sum(client):
+    x = da.ones((700, 700), chunks=100).map_blocks(slowly, 0.035, dtype=float)
+    (x + x.T).map_blocks(slowly, 0.025, dtype=float).sum(axis=0).compute()
 
 
-def monte_carlo(client):
-    x = da.random.default_rng(6).standard_normal((40, 4_000_000), chunks=(1, -1))
-    da.exp(x / 10).mean().compute()
+def zonal_anomaly(client):
+    data = da.ones((120, 40, 40), chunks=(4, 40, 40)).map_blocks(slowly, 0.06, dtype=float)
+    array = xr.DataArray(data, dims=("time", "y", "x"))
+    anomaly = (array - array.mean("x")).data.map_blocks(slowly, 0.04, dtype=float)
+    anomaly.std(axis=0).compute()
 
 
-def fetch_and_crunch(seconds):
-    time.sleep(seconds)
-    return numpy_loop(70)
+def bag_distinct(client):
+    visits = db.range(3200, npartitions=32).map_partitions(slowly, 0.09)
+    visits.map(lambda visit: visit % 97).distinct().count().compute()
 
 
-def half_idle(client):
-    client.gather(client.map(fetch_and_crunch, [0.025] * 36, pure=False))
+def download(folder, number):
+    """One in five fails at its first attempt."""
+    time.sleep(0.05)
+    tried = Path(folder, str(number))
+    if number % 5 == 0 and not tried.exists():
+        tried.touch()
+        raise ConnectionError
 
 
-def python_pipeline(client):
-    setup = dask.delayed(python_loop)(4_000_000)
-    parts = [dask.delayed(python_loop)(700_000, setup) for _ in range(30)]
-    merged = [dask.delayed(python_loop)(2_000_000, *parts[i::5]) for i in range(5)]
-    dask.compute(*merged)
+def retried_downloads(client):
+    with tempfile.TemporaryDirectory() as folder:
+        client.gather(client.map(download, [folder] * 50, range(50), retries=1))
 
 
-def throttled_numpy(client):
-    client.gather(client.map(numpy_loop, [50] * 30, pure=False))
+def pinned_step(client):
+    """Only the first worker can take the second step."""
+    first = min(client.nthreads())
+    decoded = client.map(named(nap, "decode"), [0.06] * 40, pure=False)
+    wait(client.map(named(nap, "infer"), [0.015] * 40, decoded, workers=[first], pure=False))
 
 
-def throttled_rounds(client):
-    for _ in range(3):
-        client.gather(client.map(python_loop, [450_000] * 12, pure=False))
-        time.sleep(0.1)
+def scattered_parts(client):
+    parts = client.scatter([np.full(20_000, i) for i in range(32)], hash=False)
+    sums = client.map(named(nap, "summarise"), [0.085] * 32, parts, pure=False)
+    client.submit(named(nap, "combine"), 0.05, *sums).result()
 
 
-SLEEPING = by_name(
+def batches_of_results(client):
+    rng = random.Random(33)
+    running = client.map(nap, [rng.uniform(0.02, 0.07) for _ in range(64)], pure=False)
+    for _ in as_completed(running, with_results=True).batches():
+        time.sleep(0.008)
+
+
+JOBS = by_name(
     butterfly,
     cross_validation,
     nightly_build,
@@ -227,7 +249,20 @@ SLEEPING = by_name(
     word_counts,
     crawl,
     written_in_order,
-    regions,
+    rounds_of_gossip,
+    etl_by_day,
+    pyramid,
+    beam_search,
+    ensemble,
+    top_sellers,
+    deduplicated,
+    transposed_sum,
+    zonal_anomaly,
+    bag_distinct,
+    retried_downloads,
+    pinned_step,
+    scattered_parts,
+    batches_of_results,
     video,
     star_join,
     smoothing,
@@ -237,7 +272,3 @@ SLEEPING = by_name(
     "random_22": random_graph(22, 8, 24, 0.07),
     "random_23": random_graph(23, 3, 90, 0.05),
 }
-CPU = by_name(
-    csv_rows, near_duplicates, archives, linear_systems, monte_carlo, half_idle, python_pipeline
-)
-QUOTA = by_name(throttled_numpy, throttled_rounds)
