@@ -133,7 +133,7 @@ def without_gil(job: Job) -> Job:
     cpu_s = nodes.cpu_s + nodes.gil_s
     used = nodes.cpu_s * nodes.width + nodes.gil_s
     width = np.divide(used, cpu_s, out=np.ones(len(nodes)), where=cpu_s > 0)
-    return _with_nodes(job, cpu_s=cpu_s, gil_s=0.0, width=width)
+    return _with_nodes(job, cpu_s=cpu_s, gil_s=0.0, width=width, stretch_s=1.0)
 
 
 def without_transfers(job: Job) -> Job:

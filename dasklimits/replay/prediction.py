@@ -14,12 +14,12 @@ from dasklimits.trace.model import Ints, Trace
 
 MAX_NODES = 20_000_000  # of all users together
 # A few replays do not reach as far as many runs, and any run meets some noise of its own.
-REACH = 1.4
-NOISE_BELOW, NOISE_ABOVE = 0.02, 0.035
+REACH = 1.6
+NOISE = 0.022
 
 # One replay in each forecast meets a machine on a good day, and one on a bad day: the factors on
 # the tasks' CPU time, and on what Dask itself costs.
-PACES = {1: (0.96, 0.85), 2: (1.05, 1.3)}
+PACES = {1: (0.96, 0.72), 2: (1.04, 1.25)}
 _PACED = (
     "scheduler_task_s",
     "scheduler_batch_s",
@@ -50,8 +50,8 @@ def forecast(job: Job, pool: Pool) -> Prediction:
     return Prediction(
         pool=pool,
         wall_s=wall_s,
-        low_s=wall_s * (min(walls) / wall_s) ** REACH * (1 - NOISE_BELOW) if wall_s else 0.0,
-        high_s=wall_s * (1 + NOISE_ABOVE) + REACH * (max(walls) - wall_s),
+        low_s=wall_s * (min(walls) / wall_s) ** REACH * (1 - NOISE) if wall_s else 0.0,
+        high_s=wall_s * (1 + NOISE) + REACH * (max(walls) - wall_s),
         peak_bytes=max(schedule.peak_bytes for schedule in schedules),
         spills=any(schedule.spills for schedule in schedules),
     )

@@ -319,6 +319,17 @@ def test_python_holds_the_gil_however_short_its_tasks(client, recorded, seconds)
     assert trace.tasks.gil_held.sum() > 0.6 * trace.tasks.gil_samples.sum() > 0
 
 
+def test_the_probe_sees_native_code_ask_for_the_gil(own_pool, recorded):
+    def churn():
+        values, until = np.ones(3000), time.thread_time() + 0.3
+        while time.thread_time() < until:
+            np.sin(values)
+
+    client = own_pool(1)
+    tries = (recorded(client, lambda: wait(client.submit(churn, pure=False))) for _ in range(30))
+    assert any(trace.tasks.gil_asked.sum() > 0 for trace in tries)
+
+
 def test_the_probe_sees_scratch_memory_and_the_watch_sees_a_fetch(client, recorded):
     def borrow():
         values = np.ones(100_000_000, np.uint8)

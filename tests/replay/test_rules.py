@@ -96,6 +96,12 @@ def test_native_code_that_keeps_asking_for_the_gil_stalls_beside_python(asked, w
     assert replay(trace, 2, 1).wall_s == approx(2.0, rel=0.02)
 
 
+def test_threads_that_pass_the_gil_every_few_microseconds_do_no_better_than_one():
+    trace = made_trace([0.1] * 40, cpu=0.1, gil_samples=10.0, gil_held=1.0, gil_asked=2.0)
+    assert replay(trace, 1, 4).wall_s == approx(4.0, rel=0.1)
+    assert replay(trace, 4, 1).wall_s == approx(1.0, rel=0.05)
+
+
 def test_each_running_task_adds_its_scratch_to_the_peak():
     trace = made_trace([0.1] * 32, scratch=[1e8, np.nan] * 16)
     peaks = [replay(trace, 2, threads).peak_bytes for threads in (1, 4)]

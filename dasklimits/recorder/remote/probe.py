@@ -24,7 +24,7 @@ from distributed.worker_state_machine import WorkerState
 from .layout import EXTRAS, NAME, PACK
 from .patches import Patches
 from .sampler import Sampler, Tally
-from .threads import TaskThread, cpu_clock
+from .threads import ProcFile, TaskThread, cpu_clock
 
 logger = logging.getLogger("dasklimits")
 
@@ -46,6 +46,7 @@ class Probe(WorkerPlugin):
         self._patches = Patches()
         self._sampler: Sampler | None = None
         self._threads: WeakSet[TaskThread] = WeakSet()
+        self._memory = ProcFile("statm")
         try:
             self._start()
         except Exception:
@@ -72,6 +73,7 @@ class Probe(WorkerPlugin):
             _patches.undo()
         if self._sampler:
             self._sampler.stop()
+        self._memory.close()
         while self._threads:
             self._threads.pop().close()
 
@@ -99,7 +101,7 @@ class Probe(WorkerPlugin):
     def begin(self, key: Any) -> TaskThread:
         thread = getattr(_current, "own", None)
         if thread is None or thread.closed:
-            thread = _current.own = TaskThread(self._loop_cpu)
+            thread = _current.own = TaskThread(self._loop_cpu, self._memory)
             self._threads.add(thread)
         sampler = self._sampler
         assert sampler
@@ -144,7 +146,7 @@ def _patch_process() -> None:
     if parameters[:4] != ["task", "data", "execution_state", "key"]:
         raise TypeError(f"distributed.worker._run_task now takes {parameters}")
     _patches.wrap(distributed.worker, "_run_task", _measuring)
-    # A plugin's transition hook would be called seven times for every task.
+    # A plugin's transition hook would be called several times for every task.
     for start in ("executing", "long-running"):
         _patches.wrap(WorkerState._TRANSITIONS_TABLE, (start, "released"), _telling_of_cancels)
     _patches.wrap(Semaphore, "acquire", _timing_acquire)

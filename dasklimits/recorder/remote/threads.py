@@ -3,6 +3,7 @@
 import ctypes
 import math
 import mmap
+import os
 import sys
 import threading
 import time
@@ -28,7 +29,7 @@ def cpu_clock() -> Callable[[], float]:
 
 
 class ProcFile:
-    """The start of a file about the thread that opens it. Empty where there is none."""
+    """A file of numbers about the thread that opens it."""
 
     def __init__(self, name: str) -> None:
         self.file: Any = None
@@ -36,14 +37,11 @@ class ProcFile:
         with suppress(OSError):
             self.file = open(f"/proc/thread-self/{name}", "rb", 0)  # noqa: SIM115
 
-    def read(self) -> bytes:
-        file = self.file
-        length = libc.pread(file.fileno(), self._buffer, 95, 0) if file else 0
-        return self._buffer.raw[: max(length, 0)]
-
     def second_number(self) -> float:
-        text = self.read()
-        return int(text.split(None, 2)[1]) if text else math.nan
+        file = self.file
+        if file is None or libc.pread(file.fileno(), self._buffer, 95, 0) <= 0:
+            return math.nan
+        return int(self._buffer.value.split(None, 2)[1])
 
     def close(self) -> None:
         file, self.file = self.file, None
@@ -54,9 +52,12 @@ class ProcFile:
 
 
 class TaskThread:
-    """One of the worker's threads, and what has been seen of its current task."""
+    """One of the worker's threads, and what has been seen of its current task.
 
-    def __init__(self, loop_cpu: Callable[[], float]) -> None:
+    It keeps one file open and no more, as a worker may have hundreds of threads.
+    """
+
+    def __init__(self, loop_cpu: Callable[[], float], memory: ProcFile) -> None:
         self.cpu = cpu_clock()
         self.counted = time.thread_time()  # its CPU up to here is known to be a task's
         self.ident = threading.get_ident()
@@ -68,14 +69,12 @@ class TaskThread:
         self.extras: dict[str, Any] = {}
         self._loop_cpu = loop_cpu
         self._waited = self._read_at = self._cpu_before = self._bytes_before = 0.0
-        self._files = self._queue, self._status, self._memory = tuple(
-            map(ProcFile, ("schedstat", "stat", "statm"))
-        )
+        self._queue, self._memory = ProcFile("schedstat"), memory
+        self._status = os.path.realpath("/proc/thread-self/stat").encode()
 
     def close(self) -> None:
         self.closed = True
-        for file in self._files:
-            file.close()
+        self._queue.close()
 
     def begin(self, key: Any) -> None:
         """Asking the kernel costs more than a trivial task, so a row of those shares its reads."""
@@ -111,4 +110,8 @@ class TaskThread:
         return max(peak - max(self._bytes_before, self._resident_bytes()), 0.0)
 
     def asleep(self) -> bool:
-        return self._status.read().rpartition(b") ")[2].startswith(b"S")
+        start = ctypes.create_string_buffer(96)
+        if (file := libc.open(self._status, os.O_RDONLY | os.O_CLOEXEC)) >= 0:
+            libc.pread(file, start, 95, 0)
+            libc.close(file)
+        return start.value.rpartition(b") ")[2].startswith(b"S")

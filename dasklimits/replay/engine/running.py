@@ -29,6 +29,7 @@ LONGEST_UNEVEN_S = 0.05
 REFILL_S = 0.0015  # only so much of a task runs on cold caches
 WAKING_S = 0.0001  # of a thread that has waited for the GIL
 LEAST_STALL_S = 0.0002
+THRASHING_S = 0.00003
 
 
 def misplaced(s: State, t: int) -> bool:
@@ -61,6 +62,11 @@ def take_gil(s: State, t: int) -> None:
     factor = slowdown(task.appetite, sharing, min(world.cores / sharing, 1.0))
     task.gil_s *= factor
     task.cpu_s *= factor
+    side_by_side = world.cores > 1.5 * world.workers
+    if task.stretch_s < THRASHING_S and s.workers[task.worker].running > 1 and side_by_side:
+        # Threads that run side by side and pass the GIL this often do no better than one.
+        task.gil_s += task.cpu_s * task.width
+        task.cpu_s = 0.0
     task.allowed_by = allowed_by(s, task.worker, task.gil_s + task.cpu_s * task.width)
     if task.gil_s == 0:
         take_cpu(s, t)
