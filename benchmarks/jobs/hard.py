@@ -7,8 +7,9 @@ import dask
 import dask.array as da
 import dask.bag as db
 import numpy as np
+import pandas as pd
 import xarray as xr
-from distributed import Semaphore, wait
+from distributed import Semaphore, as_completed, wait
 
 from benchmarks.jobs.parts import by_name, frame, named, nap, slowly, task, tree
 
@@ -132,7 +133,40 @@ def wide_results(client):
     client.gather([client.submit(nap, 0.05, nbytes=2_000_000, pure=False) for _ in range(60)])
 
 
+def distinct_keys(client):
+    table = frame(24, 0.1).groupby("k").v.sum(split_out=6)
+    table.map_partitions(slowly, 0.12, meta=table._meta).compute()
+
+
+def star_join(client):
+    names = pd.DataFrame({"k": range(500), "region": np.arange(500) % 5})
+    table = frame(30, 0.07).merge(names, on="k")
+    table.map_partitions(slowly, 0.04, meta=table._meta).groupby("region").v.sum().compute()
+
+
+def top_sellers(client):
+    table = frame(36, 0.08)
+    dask.compute(table.nlargest(5, "v"), table.groupby("k").v.max())
+
+
+def deduplicated(client):
+    table = frame(20, 0.09).drop_duplicates("k", split_out=10)
+    table.map_partitions(slowly, 0.1, meta=table._meta).v.sum().compute()
+
+
+def batches_of_results(client):
+    rng = random.Random(33)
+    running = client.map(nap, [rng.uniform(0.02, 0.07) for _ in range(64)], pure=False)
+    for _ in as_completed(running, with_results=True).batches():
+        time.sleep(0.008)
+
+
 JOBS = by_name(
+    distinct_keys,
+    star_join,
+    top_sellers,
+    deduplicated,
+    batches_of_results,
     short_naps,
     short_tree,
     monthly_means,

@@ -9,7 +9,6 @@ import dask
 import dask.array as da
 import dask.bag as db
 import numpy as np
-import pandas as pd
 import xarray as xr
 from distributed import (
     as_completed,
@@ -67,11 +66,6 @@ def running_total(client):
     table.map_partitions(slowly, 0.05, meta=table._meta).max().compute()
 
 
-def distinct_keys(client):
-    table = frame(24, 0.1).groupby("k").v.sum(split_out=6)
-    table.map_partitions(slowly, 0.12, meta=table._meta).compute()
-
-
 def regional_means(client):
     data = da.ones((96, 60, 60), chunks=(8, 30, 30)).map_blocks(slowly, 0.07, dtype=float)
     array = xr.DataArray(data, dims=("time", "y", "x"))
@@ -110,12 +104,6 @@ def video(client):
             encoded = task("encode", 0.035, encoded, task("decode", 0.015))
         scenes.append(encoded)
     task("mux", 0.08, *scenes).compute()
-
-
-def star_join(client):
-    names = pd.DataFrame({"k": range(500), "region": np.arange(500) % 5})
-    table = frame(30, 0.07).merge(names, on="k")
-    table.map_partitions(slowly, 0.04, meta=table._meta).groupby("region").v.sum().compute()
 
 
 def smoothing(client):
@@ -177,16 +165,6 @@ def ensemble(client):
     dask.compute(task("mean", 0.05, *members), task("spread", 0.06, *members))
 
 
-def top_sellers(client):
-    table = frame(36, 0.08)
-    dask.compute(table.nlargest(5, "v"), table.groupby("k").v.max())
-
-
-def deduplicated(client):
-    table = frame(20, 0.09).drop_duplicates("k", split_out=10)
-    table.map_partitions(slowly, 0.1, meta=table._meta).v.sum().compute()
-
-
 def transposed_sum(client):
     x = da.ones((700, 700), chunks=100).map_blocks(slowly, 0.035, dtype=float)
     (x + x.T).map_blocks(slowly, 0.025, dtype=float).sum(axis=0).compute()
@@ -231,20 +209,66 @@ def scattered_parts(client):
     client.submit(named(nap, "combine"), 0.05, *sums).result()
 
 
-def batches_of_results(client):
-    rng = random.Random(33)
-    running = client.map(nap, [rng.uniform(0.02, 0.07) for _ in range(64)], pure=False)
-    for _ in as_completed(running, with_results=True).batches():
-        time.sleep(0.008)
+def monthly_totals(client):
+    frame(32, 0.09).groupby("k").v.agg(["sum", "count"], split_out=4).compute()
+
+
+def repartitioned(client):
+    table = frame(36, 0.06).repartition(npartitions=12)
+    table.map_partitions(slowly, 0.08, meta=table._meta).v.mean().compute()
+
+
+def unique_visitors(client):
+    frame(26, 0.11).k.nunique().compute()
+
+
+def batched_inserts(client):
+    rng = random.Random(41)
+    running = client.map(nap, [rng.uniform(0.02, 0.06) for _ in range(72)], pure=False)
+    for _ in as_completed(running).batches():
+        time.sleep(0.03)
+
+
+def batched_checks(client):
+    rng = random.Random(42)
+    running = client.map(nap, [rng.uniform(0.02, 0.06) for _ in range(72)], pure=False)
+    for batch in as_completed(running).batches():
+        time.sleep(0.006 * len(batch))
+
+
+def bracket(client):
+    tree("match", 0.05, [task("qualify", 0.035) for _ in range(54)], 3).compute()
+
+
+def layered_sums(client):
+    x = da.ones((16, 300, 300), chunks=(2, 150, 100)).map_blocks(slowly, 0.06, dtype=float)
+    dask.compute(x.sum(axis=0), x.min(axis=(1, 2)))
+
+
+def staggered_chains(client):
+    ends = []
+    for length in range(1, 12):
+        link = None
+        for _ in range(length):
+            link = task("link", 0.045, link)
+        ends.append(link)
+    dask.compute(*ends)
 
 
 JOBS = by_name(
+    monthly_totals,
+    repartitioned,
+    unique_visitors,
+    batched_inserts,
+    batched_checks,
+    bracket,
+    layered_sums,
+    staggered_chains,
     butterfly,
     cross_validation,
     nightly_build,
     k_means,
     running_total,
-    distinct_keys,
     regional_means,
     word_counts,
     crawl,
@@ -254,17 +278,13 @@ JOBS = by_name(
     pyramid,
     beam_search,
     ensemble,
-    top_sellers,
-    deduplicated,
     transposed_sum,
     zonal_anomaly,
     bag_distinct,
     retried_downloads,
     pinned_step,
     scattered_parts,
-    batches_of_results,
     video,
-    star_join,
     smoothing,
     rounds_with_checkpoints,
 ) | {

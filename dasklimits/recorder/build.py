@@ -22,6 +22,10 @@ _NOTES = {
         "recording. They count as ready data, and the wait for them is not explained."
     ),
 }
+_SINGLY = (
+    "The client took results in batches, but one at a time on this pool, so its time counts for "
+    "each result. If it spends that once a batch, record on a pool where batches are larger."
+)
 
 
 @dataclass(frozen=True)
@@ -34,6 +38,7 @@ class Window:
     busy: float
     fetching: float = 0.0
     waits: Sequence[Wait] = ()
+    singly: bool = False  # the client asked for batches of results, and got one at a time
     offset: float = 0.0  # from the clock of the waits to that of the rest
 
     def shifted(self, offset: float) -> "Window":
@@ -107,7 +112,7 @@ def build(
         dask_version=header["dask_version"],
         other_work_s=header["other_work_s"],
         problems=(*problems, *header["problems"], *_restarts(header)),
-        notes=tuple(_notes(header, workers, tasks)),
+        notes=(*_notes(header, workers, tasks), *[_SINGLY] * window.singly),
         facts=facts or {},
     )
 

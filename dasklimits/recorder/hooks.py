@@ -98,7 +98,10 @@ def _taking_several(take: Callable[..., Any]) -> Callable[..., Any]:
 
     def chosen(self: Any, block: bool = True) -> Any:
         if block:
-            return blocking(self)
+            batch = blocking(self)
+            for watch in _watches:
+                watch.batch_sizes[len(batch)] += 1
+            return batch
         for watch in _watches:
             watch.polled(False)
         return take(self, False)

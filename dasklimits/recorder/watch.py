@@ -3,6 +3,7 @@
 import math
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -24,6 +25,7 @@ class Watch:
     def __init__(self, link_of: Callable[[Client], Link | None]) -> None:
         self.link_of = link_of
         self.graphs = 0
+        self.batch_sizes: Counter[int] = Counter()  # of as_completed
         self._lock = threading.RLock()
         self._task = getattr(thread_state, "key", None)
         self._home = threading.get_ident()
@@ -57,7 +59,9 @@ class Watch:
         woke, busy = self._stretch(now)
         hooks.remove(self)
         end = now - self._paused_after_waking
-        return Window(self._start, end, min(woke, end), busy, self._fetched, self._waits or ())
+        singly = self.batch_sizes[1] > 10 and self.batch_sizes.total() < self.batch_sizes[1] + 2
+        waits = self._waits or ()
+        return Window(self._start, end, min(woke, end), busy, self._fetched, waits, singly)
 
     @contextmanager
     def paused(self) -> Iterator[None]:

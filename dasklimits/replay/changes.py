@@ -12,7 +12,7 @@ from dasklimits.trace.model import Flags, Floats, Ints, Outcome, Tasks
 
 MOST_ADDED = 5_000_000  # tasks, or dependencies, that a split may add
 _DURATIONS = ("idle_s", "gil_s", "cpu_s", "locked_s", "recorded_s")
-_CLIENT_COSTS = ("busy_s", "think_s", "fetch_turns", "lag_s")
+_CLIENT_COSTS = ("busy_s", "think_s", "batch_s", "fetch_turns", "lag_s")
 _LOOP_COSTS = (
     "scheduler_task_s",
     "scheduler_batch_s",

@@ -19,6 +19,7 @@ WORKER = {
     "fetch_key": 0.39,
     "graph": 0.34,
     "gather": 0.92,
+    "shard": 1.5,
     "worker_second": 28.0,
 }
 SCHEDULER = {
@@ -61,6 +62,7 @@ def _count(trace: Trace, rows: Ints) -> dict[str, Floats]:
         "batch_to_scheduler": heard * 1.0,
         "fetch": fetched * len(trace.transfers) / max(fetched.sum(), 1),
         "fetch_key": fetched,
+        "shard": (tasks.shuffled[rows] > 0) * 1.0 * len(trace.workers),
         "graph": evenly * (len(trace.submissions) - 1),
         "gather": evenly * _gathers(trace),
         "second": elapsed,

@@ -70,10 +70,13 @@ def follow_client(trace: Trace, costs: Costs) -> tuple[Client, Ties]:
     fetching = np.nan_to_num(graphs.fetching[own]) / np.maximum(graphs.busy[own], 1e-9)
     fetch_s = busy_s * np.minimum(rows(fetching, fetching[places]), 1)
     stalled_s = _behind_python_s(trace, costs, fetch_s, until - busy_s, until)
+    taken = np.bincount(awaited_by[awaited & any_order], minlength=len(sends)) * ~sends
+    batch_s = _per_batch_s(busy_s - stalled_s, taken)
     client = Client(
         sends=sends,
-        busy_s=busy_s - stalled_s,
-        think_s=np.maximum(until - np.maximum.accumulate(had_by_row) - stalled_s, 0),
+        busy_s=busy_s - stalled_s - batch_s,
+        think_s=np.maximum(until - np.maximum.accumulate(had_by_row) - stalled_s - batch_s, 0),
+        batch_s=batch_s,
         fetch_turns=FETCH_TURNS * (fetch_s > _QUICK_FETCH_S / 4),
         lag_s=rows(np.maximum(received - sent, 0)),
         unpack_s=rows(np.maximum(ready - np.maximum(received, unpacked), 0)),
@@ -97,6 +100,18 @@ def _behind_python_s(
     slower_s = np.maximum(fetch_s - _QUICK_FETCH_S, 0)
     # A far slower fetch was slow of itself.
     return np.where(slower_s < 4 * usual_s, slower_s, usual_s)
+
+
+def _per_batch_s(busy_s: Floats, taken: Ints) -> Floats:
+    """The part of each row that a client spends once for a batch of results, whatever its size."""
+    fewest = taken[taken > 0].min(initial=taken.max() + 1)
+    larger = taken > fewest
+    if larger.sum() < 2:
+        return np.zeros(len(taken))
+    least_s = np.median(busy_s[taken == fewest])
+    each_s = max(np.median((busy_s[larger] - least_s) / (taken[larger] - fewest)), 0)
+    once_s = least_s - each_s * fewest
+    return np.minimum(busy_s, once_s) * (taken > 0) * (once_s > _LEAST_PAUSE_S)
 
 
 def _pauses(trace: Trace, graph_after: Ints) -> Flags:

@@ -108,6 +108,7 @@ class Client:
     sends: Flags  # false for a pause
     busy_s: Floats
     think_s: Floats
+    batch_s: Floats  # more, unless its results were there in time to join the batch before
     fetch_turns: Floats  # of the GIL that its fetch waits for, behind each pure Python task
     lag_s: Floats  # from the client to the scheduler
     unpack_s: Floats  # of the scheduler's loop, to turn the graph into tasks
@@ -204,6 +205,16 @@ class Job:
         return (next_graph[nodes.inputs] == nodes.submission[nodes.users]) & (
             next_graph[nodes.inputs] >= 0
         )
+
+    @cached_property
+    def shuffle_outputs(self) -> Ints:
+        """Per node, the output partitions of the P2P shuffle that it feeds."""
+        nodes = self.nodes
+        edges = np.flatnonzero(self.steps.barrier[nodes.step][nodes.users])
+        outputs = np.zeros(len(nodes), np.int64)
+        fed = np.bincount(nodes.inputs, minlength=len(nodes))
+        outputs[nodes.inputs[edges]] = fed[nodes.users[edges]]
+        return outputs
 
     @property
     def spill_bytes(self) -> float:

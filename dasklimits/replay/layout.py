@@ -193,6 +193,7 @@ def _tasks(job: Job, pool: Pool, seed: int) -> NDArray[Any]:
         locked_s=nodes.locked_s,
         setup_s=nodes.setup_s,
         shuffled=nodes.shuffled,
+        shuffle_outputs=job.shuffle_outputs,
         first_user=NONE,
         first_replica=NONE,
     )
@@ -272,6 +273,7 @@ def _submissions(job: Job, pool: Pool) -> tuple[NDArray[Any], Ints, Ints]:
         busy_s=client.busy_s + asking_s,
         missing=job.awaited_by_row,
         think_s=client.think_s + asking_s,
+        batch_s=client.batch_s,
         fetch_turns=client.fetch_turns,
         lag_s=client.lag_s,
         unpack_s=client.unpack_s,

@@ -25,7 +25,7 @@ CHARGES = {
     "worker_input": 0.05,
     "fetch": 0.47,
     "fetch_key": 0.33,
-    "shard": 0.8,
+    "shard": 0.7,
     "gather": 0.45,
     "resting_second": 24,
 }

@@ -99,6 +99,17 @@ def test_fetching_results_one_by_one_takes_as_long_on_any_pool(client):
     assert job.client.busy_s[-1] > 0.5 * (trace.wall_s - trace.tasks.reported.max())
 
 
+def test_batches_of_one_are_named_as_unclear(client):
+    def job():
+        running = as_completed([client.submit(abs, 0, pure=False)])
+        for turn, _ in enumerate(running.batches()):
+            if turn < 12:
+                running.add(client.submit(abs, 0, pure=False))
+
+    job, _ = recorded(client, job)
+    assert any("in batches" in sentence for sentence in job.uncovered)
+
+
 def test_an_as_completed_loop_keeps_its_window(client):
     def job():
         running = as_completed(client.map(sleeper("trial"), [0.05] * 2, pure=False))

@@ -130,6 +130,20 @@ def test_a_fetch_waits_for_the_gil_only_while_python_runs():
     assert replay(trace, 40).wall_s < 0.1
 
 
+@pytest.mark.parametrize(("once_s", "each_s", "wall_s"), [(0.01, 0.0, 0.13), (0.0, 0.01, 0.7)])
+def test_larger_batches_save_only_what_the_client_spends_once_a_batch(once_s, each_s, wall_s):
+    sizes = np.array([1, 2] * 20)
+    trace = made_trace([0.1] * 60, wait=np.repeat(np.arange(40), sizes))
+    spent = once_s + each_s * sizes
+    began = np.append(0, trace.tasks.reported[np.cumsum(sizes) - 1] + spent)[:-1]
+    trace = dataclasses.replace(
+        trace,
+        waits=Waits(began, np.cumsum(spent) - spent, np.ones(40, bool)),
+        submissions=dataclasses.replace(trace.submissions, busy=np.array([0, spent.sum()])),
+    )
+    assert replay(trace, 60).wall_s == approx(wall_s, rel=0.2)
+
+
 def test_a_quota_slows_each_worker_and_more_workers_make_up_for_it():
     trace = made_trace([0.4] * 16, cpu=0.1)
     trace = dataclasses.replace(trace, workers=(Worker("a", 1, quota=0.25),))

@@ -135,10 +135,10 @@ def fetch(s: State, t: int, w: int) -> float:
 
 
 def send_shards(s: State, t: int) -> None:
-    """CommShardsBuffer: a P2P shuffle sends each other worker its part, in the background."""
+    """CommShardsBuffer: a P2P shuffle sends each output's worker its part, in the background."""
     world, task = s.world[0], s.tasks[t]
     others = world.workers - 1
-    messages = min(others, SHUFFLE_COMMS)
+    messages = min(others, SHUFFLE_COMMS, max(task.shuffle_outputs, 1))
     for index in range(messages):
         target = (task.worker + 1 + (t * messages + index) % others) % world.workers
         move(s, task.worker, target, task.shuffled * others / world.workers / messages)

@@ -19,7 +19,10 @@ def submit_next(s: State, c: int) -> None:
     if client.blocked:
         return
     client.had = max(client.had, row.had)
-    client.sent = max(client.sent + row.busy_s, client.had + row.think_s)
+    batch_s = 0.0
+    if row.had > client.took:
+        client.took, batch_s = max(client.sent, row.had), row.batch_s
+    client.sent = max(client.sent + row.busy_s, client.had + row.think_s) + batch_s
     source = s.workers[row.source]
     client.sent += row.fetch_turns * source.gil_count * source.gil_hold_s
     if client.row == client.last_row:

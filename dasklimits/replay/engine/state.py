@@ -49,6 +49,7 @@ class Task:
     locked_s: float
     setup_s: float
     shuffled: float
+    shuffle_outputs: int
 
     ready: float
     start: float
@@ -161,6 +162,7 @@ class Submission:
     had: float  # when the last of those came
     source: int  # the worker that has it
     think_s: float
+    batch_s: float
     fetch_turns: float
     lag_s: float
     unpack_s: float
@@ -178,6 +180,7 @@ class Client:
     flush: float  # of its stream to the scheduler
     blocked: bool
     had: float
+    took: float  # its latest batch of results
     turn: int  # of State.turns
 
 
