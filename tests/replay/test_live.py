@@ -106,8 +106,7 @@ def test_batches_of_one_are_named_as_unclear(client):
             if turn < 12:
                 running.add(client.submit(abs, 0, pure=False))
 
-    job, _ = recorded(client, job)
-    assert any("in batches" in sentence for sentence in job.uncovered)
+    assert any("in batches" in note for note in recorded(client, job)[1].notes)
 
 
 def test_an_as_completed_loop_keeps_its_window(client):
