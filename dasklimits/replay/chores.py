@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from dasklimits.replay.engine.data import BULK_KEYS, BULK_SHARE
 from dasklimits.replay.intervals import groups_of
 from dasklimits.trace.model import Floats, Ints, Trace
 
@@ -54,6 +55,7 @@ def _count(trace: Trace, rows: Ints) -> dict[str, Floats]:
         sent[own] = np.diff(tasks.assigned[rows[own]] // TO_WORKER_S, prepend=-1) > 0
     heard = (np.diff(worker, prepend=-1) != 0) | (elapsed > TO_SCHEDULER_S / 2)
     fetched = _fetched_keys(trace)[rows] * min(len(trace.transfers), 1.0)
+    in_bulk = np.maximum(fetched - BULK_KEYS * (len(trace.workers) - 1), 0)
     evenly = np.full(len(rows), 1 / len(rows))
     return {
         "task": np.ones(len(rows)),
@@ -61,7 +63,7 @@ def _count(trace: Trace, rows: Ints) -> dict[str, Floats]:
         "batch_to_worker": sent,
         "batch_to_scheduler": heard * 1.0,
         "fetch": fetched * len(trace.transfers) / max(fetched.sum(), 1),
-        "fetch_key": fetched,
+        "fetch_key": fetched - (1 - BULK_SHARE) * in_bulk,
         "shard": (tasks.shuffled[rows] > 0) * 1.0 * len(trace.workers),
         "graph": evenly * (len(trace.submissions) - 1),
         "gather": evenly * _gathers(trace),

@@ -165,6 +165,14 @@ def test_a_quota_of_several_cores_holds_more_threads_to_it():
     assert replay(trace, 1, 8).wall_s == approx(8, rel=0.12)
 
 
+def test_thousands_of_keys_in_one_fetch_cost_little_each():
+    count = 2000
+    job = build_job([made_trace([0.001] * (count + 1), [(i, count) for i in range(count)])])
+    job = dataclasses.replace(job, overheads=dataclasses.replace(job.overheads, fetch_key_s=0.001))
+    run = simulate(job, Pool(2))
+    assert 0.1 < run.start[-1] - run.stop[:-1].max() < 0.4
+
+
 def test_a_resource_limits_each_worker():
     trace = dataclasses.replace(
         made_trace([0.1] * 16, restriction=0),

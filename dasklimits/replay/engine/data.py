@@ -5,6 +5,7 @@ from dasklimits.replay.engine.state import NEVER, NONE, SHUFFLE_COMMS, State, Wo
 
 LARGE_BYTES = 1e6  # only larger fetches move Dask's estimate of the bandwidth
 BUSY_FETCH = 1.3  # longer, at most: each turn of a fetch wakes a process that needs a core
+BULK_KEYS, BULK_SHARE = 24, 0.15  # past so many in one fetch, a key costs only this share
 
 
 def find_replica(s: State, t: int, w: int) -> int:
@@ -115,7 +116,7 @@ def fetch(s: State, t: int, w: int) -> float:
     # Keys that one batch of tasks needs from one worker travel together.
     cpu_s = 0.0
     if s.workers[source].stamp != world.stamp:
-        s.workers[source].stamp = world.stamp
+        s.workers[source].stamp, s.workers[source].keys_asked = world.stamp, 0
         cpu_s = world.fetch_cpu_s
         if world.connect_s > 0 and not s.connected[w * world.workers + source]:
             s.connected[w * world.workers + source] = True
@@ -123,7 +124,9 @@ def fetch(s: State, t: int, w: int) -> float:
             latency_s += world.connect_s
         chore(s, source, cpu_s)
         open_batch(s, world.workers + w)
-    chore(s, w, cpu_s + world.fetch_key_s)
+    s.workers[source].keys_asked += 1
+    share = BULK_SHARE if s.workers[source].keys_asked > BULK_KEYS else 1.0
+    chore(s, w, cpu_s + share * world.fetch_key_s)
     if nbytes > LARGE_BYTES and world.fetch_byte_s > 0:
         measured = nbytes / (latency_s + nbytes * world.fetch_byte_s)
         world.bandwidth += (measured - world.bandwidth) * 0.05 / world.workers

@@ -98,6 +98,7 @@ class Worker:
     gil_held_s: float  # by any task, up to `gil_seen`
     gil_hold_s: float  # how long its latest holder keeps it at a time
     working_bytes: float
+    keys_asked: int  # in the latest fetch from it
     period_phase: float
     paid_until: float  # the quota up to this time is spent
 
