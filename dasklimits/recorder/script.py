@@ -17,6 +17,7 @@ from typing import Any
 import dask.base
 import dask.config
 from distributed import Client, LocalCluster, SpecCluster
+from distributed.client import _current_client
 from distributed.deploy import Cluster
 from distributed.worker import thread_state
 
@@ -157,6 +158,8 @@ class _Session:
             self._patches.wrap(dask.base, "get_scheduler", self._opening_a_pool)
             return
         pool = self._stack.enter_context(Client(address))
+        # Entering a client pins it as the default, which would shut out the script's own.
+        self._stack.callback(_current_client.reset, _current_client.set(None))
         self._stack.enter_context(dask.config.set(scheduler_address=address))
         redirect(self._patches, pool, embedded)
         keep_script_from_workers(self._patches)

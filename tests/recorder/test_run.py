@@ -109,6 +109,17 @@ def test_a_redirected_script_cannot_resize_restart_or_close_a_shared_pool(script
     assert kept.result() == before and before in client.run(os.getpid).values()
 
 
+def test_a_redirected_scripts_client_is_its_default(script, pool):
+    """With another default, as_completed waits on the wrong event loop, and wakes 2 s late."""
+    path = script("""
+        from distributed import Client, as_completed, default_client
+        client = Client()
+        assert default_client() is client
+        assert as_completed([client.submit(abs, -1)]).loop is client.loop
+    """)
+    assert run("--scheduler", pool.scheduler_address, path).exit_code == 0
+
+
 def test_a_second_pool_marks_the_trace_incomplete(script, pool):
     path = script(f"""
         from distributed import Client
