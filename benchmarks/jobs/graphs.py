@@ -7,7 +7,7 @@ import dask.array as da
 import dask.bag as db
 import xarray as xr
 
-from benchmarks.jobs.parts import by_name, frame, grid, random_graph, slowly, task, tree
+from benchmarks.jobs.parts import by_name, frame, grid, neighbours, random_graph, slowly, task, tree
 
 
 def fan_out(client):
@@ -31,10 +31,7 @@ def skewed(client):
 
 
 def stencil(client):
-    row = [task("init", 0.03) for _ in range(20)]
-    for _ in range(6):
-        row = [task("relax", 0.035, *row[max(i - 1, 0) : i + 2]) for i in range(20)]
-    dask.compute(*row)
+    dask.compute(*neighbours(20, 0.03, "relax", 0.035))
 
 
 def large_results(client):

@@ -11,7 +11,7 @@ import pandas as pd
 import xarray as xr
 from distributed import Semaphore, as_completed, wait
 
-from benchmarks.jobs.parts import by_name, frame, named, nap, slowly, task, tree
+from benchmarks.jobs.parts import by_name, frame, named, nap, neighbours, slowly, task, tree
 
 
 def short_naps(client):
@@ -111,10 +111,7 @@ def persisted_loop(client):
 
 
 def stencil_steps(client):
-    row = [task("init", 0.02) for _ in range(24)]
-    for _ in range(6):
-        row = [task("step", 0.02, *row[max(i - 1, 0) : i + 2]) for i in range(24)]
-    dask.compute(*row)
+    dask.compute(*neighbours(24, 0.02, "step", 0.02))
 
 
 def described_frame(client):

@@ -57,6 +57,14 @@ def grid(side):
     return cells[side - 1, side - 1]
 
 
+def neighbours(width, first_s, name, seconds):
+    """The last of six rows in which each task needs the three above it."""
+    row = [task("init", first_s) for _ in range(width)]
+    for _ in range(6):
+        row = [task(name, seconds, *row[max(i - 1, 0) : i + 2]) for i in range(width)]
+    return row
+
+
 def frame(partitions, seconds, rows=2000):
     def read(index):
         rng = np.random.default_rng(index)

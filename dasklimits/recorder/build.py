@@ -112,7 +112,7 @@ def build(
         dask_version=header["dask_version"],
         other_work_s=header["other_work_s"],
         problems=(*problems, *header["problems"], *_restarts(header)),
-        notes=(*_notes(header, workers, tasks), *[_SINGLY] * window.singly),
+        notes=tuple(_notes(header, workers, tasks, window)),
         facts=facts or {},
     )
 
@@ -275,7 +275,9 @@ def _restarts(header: dict[str, Any]) -> list[str]:
     return ["The pool was restarted during the recording."] * ("restarted" in header["flags"])
 
 
-def _notes(header: dict[str, Any], workers: Sequence[Any], tasks: Columns) -> Iterable[str]:
+def _notes(
+    header: dict[str, Any], workers: Sequence[Any], tasks: Columns, window: Window
+) -> Iterable[str]:
     yield from (note for flag, note in _NOTES.items() if flag in header["flags"])
     done = tasks["outcome"] == Outcome.DONE
     if unprobed := int(np.isnan(tasks["cpu"][done]).sum()):
@@ -290,3 +292,5 @@ def _notes(header: dict[str, Any], workers: Sequence[Any], tasks: Columns) -> It
             "Workers shared a process with each other or with the scheduler, and so one GIL. "
             "Record on worker processes for a prediction that carries over."
         )
+    if window.singly:
+        yield _SINGLY

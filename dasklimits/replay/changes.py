@@ -7,24 +7,13 @@ from typing import Any
 import numpy as np
 
 from dasklimits.errors import LimitsError
-from dasklimits.replay.job import Job, Nodes, next_among
+from dasklimits.replay.job import CHORE_COSTS, Job, Nodes, next_among
 from dasklimits.trace.model import Flags, Floats, Ints, Outcome, Tasks
 
 MOST_ADDED = 5_000_000  # tasks, or dependencies, that a split may add
 _DURATIONS = ("idle_s", "gil_s", "cpu_s", "locked_s", "recorded_s")
 _CLIENT_COSTS = ("busy_s", "think_s", "batch_s", "fetch_turns", "lag_s")
-_LOOP_COSTS = (
-    "scheduler_task_s",
-    "scheduler_batch_s",
-    "worker_task_s",
-    "worker_batch_s",
-    "worker_input_s",
-    "handoff_s",
-    "fetch_cpu_s",
-    "fetch_key_s",
-    "shard_s",
-    "gather_s",
-)
+_LOOP_COSTS = (*CHORE_COSTS, "gather_s")
 _USUAL_COST_S = 0.001
 _EMBEDDED_BYTES = (2**20, 5_000)  # in all, and per task
 _MANY_TASKS = 1000  # between two waits of the client

@@ -47,8 +47,7 @@ def own_costs(trace: Trace, quota: float | None) -> Costs:
     idle = np.maximum(duration - cpu - core_wait - lock_wait, 0)
 
     # The GIL's holder keeps it while it waits for a core, but most who wait so do not hold it.
-    threaded = np.array([*(worker.threads > 1 for worker in trace.workers), False])[tasks.worker]
-    process = np.where(threaded, tasks.worker, -1)
+    process, host = _places(trace)
     together = 1 + _beside(trace, process, duration, np.ones(len(cpu)))
     runnable = cpu + core_wait / together
     gil_share = np.where(cpu < BRIEF_S, 1.0, _gil_share(trace, duration, runnable))
@@ -76,7 +75,7 @@ def own_costs(trace: Trace, quota: float | None) -> Costs:
     # Tasks that share caches slow one another, which the replay works out anew.
     scratch = _scratch(trace)
     appetite = _appetite(trace, scratch)
-    sharing = _beside(trace, _hosts(trace), duration, runnable / np.maximum(duration, 1e-9)) + 1
+    sharing = _beside(trace, host, duration, runnable / np.maximum(duration, 1e-9)) + 1
     served = np.minimum(_step_ratio(trace, cpu, cpu + core_wait) + 0.05, 1) if not quota else 1.0
     cpu = (cpu + yielded) / slowdown(appetite, sharing, served)  # type: ignore[arg-type]
 
@@ -158,14 +157,17 @@ def _appetite(trace: Trace, scratch: Floats) -> Floats:
     return np.clip((scratch + tasks.input_bytes + tasks.nbytes) / CACHE_BYTES, LEAST_APPETITE, 1)
 
 
-def _hosts(trace: Trace) -> Ints:
-    return np.array([*(worker.host for worker in trace.workers), -1])[trace.tasks.worker]
+def _places(trace: Trace) -> tuple[Ints, Ints]:
+    """Per task, the worker whose GIL and the host whose cores it shared with others, or -1."""
+    worker = np.where(trace.launching, -1, trace.tasks.worker)
+    threaded = np.array([*(w.threads > 1 for w in trace.workers), False])[worker]
+    return np.where(threaded, worker, -1), np.array([*(w.host for w in trace.workers), -1])[worker]
 
 
 def _beside(trace: Trace, place: Ints, duration: Floats, weight: Floats) -> Floats:
     """The summed weight of the others that ran in each task's place, on average while it did."""
     beside = np.zeros(len(duration))
-    for _, rows in groups_of(np.where(trace.launching, -1, place), least=2):
+    for _, rows in groups_of(place, least=2):
         start = np.nan_to_num(trace.tasks.start[rows])
         beside[rows] = concurrency(start, duration[rows], weight[rows]) - weight[rows]
     return beside

@@ -162,6 +162,20 @@ class Overheads:
     unspill_byte_s: float
 
 
+# The fields of Overheads that the scheduler and the workers pay for each task or message.
+CHORE_COSTS = (
+    "scheduler_task_s",
+    "scheduler_batch_s",
+    "worker_task_s",
+    "worker_batch_s",
+    "worker_input_s",
+    "handoff_s",
+    "fetch_cpu_s",
+    "fetch_key_s",
+    "shard_s",
+)
+
+
 @dataclass(frozen=True)
 class Job:
     nodes: Nodes

@@ -8,7 +8,7 @@ import numpy as np
 
 from dasklimits.errors import LimitsError
 from dasklimits.replay.build import build_job
-from dasklimits.replay.job import Client, Job, Pool, Prediction
+from dasklimits.replay.job import CHORE_COSTS, Client, Job, Pool, Prediction
 from dasklimits.replay.runner import expect, simulate
 from dasklimits.trace.model import Ints, Trace
 
@@ -20,19 +20,7 @@ NOISE = 0.022
 # One replay in each forecast meets a machine on a good day, and one on a bad day: the factors on
 # the tasks' CPU time, and on what Dask itself costs.
 PACES = {1: (0.96, 0.72), 2: (1.04, 1.25)}
-_PACED = (
-    "scheduler_task_s",
-    "scheduler_batch_s",
-    "worker_task_s",
-    "worker_batch_s",
-    "worker_input_s",
-    "handoff_s",
-    "fetch_s",
-    "fetch_cpu_s",
-    "fetch_key_s",
-    "shard_s",
-    "fetch_byte_s",
-)
+_PACED = (*CHORE_COSTS, "fetch_s", "fetch_byte_s")
 
 
 def predict(traces: Sequence[Trace], pool: Pool, users: int = 1) -> Prediction:

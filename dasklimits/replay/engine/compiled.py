@@ -4,45 +4,23 @@ import hashlib
 import inspect
 from collections.abc import Callable
 from functools import cache
+from importlib import import_module
 from pathlib import Path
 
 import numba
 
-from dasklimits.replay.engine import (
-    clock,
-    data,
-    heaps,
-    loop,
-    occupancy,
-    placement,
-    quota,
-    running,
-    scheduler,
-    stealing,
-    worker,
-)
+from dasklimits.replay.engine import loop
 from dasklimits.replay.engine.linking import register_rule
 from dasklimits.replay.engine.pointers import addresses, state_at
 from dasklimits.replay.engine.state import State
 
-_RULES = (
-    clock,
-    data,
-    heaps,
-    loop,
-    occupancy,
-    placement,
-    quota,
-    running,
-    scheduler,
-    stealing,
-    worker,
-)
+_RULES = "clock data heaps loop occupancy placement quota running scheduler stealing worker"
 
 
 @cache
 def compiled_run() -> Callable[[State], object]:
-    for module in _RULES:
+    for name in _RULES.split():
+        module = import_module(f"{__package__}.{name}")
         for _, rule in inspect.getmembers(module, inspect.isfunction):
             if rule.__module__ == module.__name__:
                 register_rule(rule)

@@ -16,9 +16,7 @@ from dasklimits.replay.engine.clock import (
     cold_s,
     serve,
 )
-from dasklimits.replay.engine.data import (
-    return_memory,
-)
+from dasklimits.replay.engine.data import return_memory
 from dasklimits.replay.engine.heaps import pop_task, push_task
 from dasklimits.replay.engine.quota import allowed_by
 from dasklimits.replay.engine.state import NEVER, NONE, State

@@ -13,12 +13,7 @@ from dasklimits.replay.engine.clock import (
     send,
     serve,
 )
-from dasklimits.replay.engine.data import (
-    fetch_inputs,
-    send_shards,
-    take_memory_s,
-    unspill_s,
-)
+from dasklimits.replay.engine.data import fetch_inputs, send_shards, take_memory_s, unspill_s
 from dasklimits.replay.engine.heaps import pop_task, push_task
 from dasklimits.replay.engine.placement import TIES
 from dasklimits.replay.engine.running import misplaced
