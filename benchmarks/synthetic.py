@@ -38,6 +38,7 @@ def made_trace(duration, edges=(), step=0, names=None, **columns) -> Trace:
         "restriction": -1,
         "shard": np.nan,
         "lock": -1,
+        "site": np.nan,
         "scheduler_cpu": 0.0003,
         "worker_cpu": 0.0003,
     } | columns

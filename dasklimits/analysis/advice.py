@@ -212,6 +212,15 @@ def _client(case: _Case) -> _Advice:
             "Load the data inside the tasks, or client.scatter it once and pass the futures.",
             [case.removed("Keep the data out of the graph", changes.without_client_time)],
         )
+    python_s = float(job.client.busy_s @ job.client.gil_share)
+    if _starves_the_scheduler(case, python_s):
+        return _Advice(
+            "the client's Python code holds up the scheduler",
+            f"The client ran {seconds(python_s)} of Python code in the scheduler's process, "
+            "which needs the same GIL to hand out tasks.",
+            "Move that work into a task, or start the scheduler apart with `dask scheduler`.",
+            [case.removed("Give the scheduler its own process", changes.with_scheduler_apart)],
+        )
     own_s = np.maximum(job.client.busy_s, job.client.think_s)
     if looped.any() and own_s[~looped].sum() < case.finding.lost_s / 2:
         rounds = len(np.unique(job.awaited[looped])) + 1
@@ -232,6 +241,14 @@ def _client(case: _Case) -> _Advice:
         "Move that work into tasks, build a smaller graph, or submit sooner.",
         [case.removed("Take the client's work off the path", changes.without_client_time)],
     )
+
+
+def _starves_the_scheduler(case: _Case, python_s: float) -> bool:
+    study, half_s = case.study, case.finding.lost_s / 2
+    if python_s * study.users < half_s:
+        return False
+    apart = changes.with_scheduler_apart(study.job)
+    return study.wall_s(case.pool) - study.wall_s(case.pool, apart) > half_s
 
 
 def _scheduler(case: _Case) -> _Advice:
@@ -318,6 +335,14 @@ def _cpu_contention(case: _Case) -> _Advice:
 def _shared_resource(case: _Case) -> _Advice:
     locked_s = case.job.nodes.locked_s[case.mine].sum()
     crowding = case.job.steps.crowding[case.finding.step]
+    if (np.array([*case.job.leases, 1])[case.job.nodes.lock[case.mine]] == 0).any():
+        return _Advice(
+            f"a lock in each worker that the tasks of {case.name} share",
+            f"The {case.tasks} of {case.name} hold their process's lock for {seconds(locked_s)} "
+            "in all, as reads of netCDF and HDF5 do.",
+            "Use processes instead of threads (threads_per_worker=1), or a format without a lock.",
+            [case.reshaped(case.pool.size, 1)],
+        )
     return _Advice(
         f"a lock or resource that the tasks of {case.name} share",
         f"The {case.tasks} of {case.name} hold a lock for {seconds(locked_s)} in all."

@@ -13,6 +13,23 @@ Columns = dict[str, NDArray[Any]]
 
 _REPORT_S = 0.0005  # about the least time from a task's end to the scheduler hearing of it
 _CLOCK_NOISE_S = 0.05
+_NONE_IF_TRIVIAL = "core_wait worker_cpu native_cpu gil_samples gil_held gil_watched gil_asked"
+
+
+def fill_trivial(tasks: Columns) -> None:
+    """A task that the probe let pass is like the trivial one that its thread last reported."""
+    order = np.lexsort((tasks["thread"], tasks["worker"]))
+    reported = ~np.isnan(tasks["began"][order])
+    last = order[np.maximum.accumulate(np.where(reported, np.arange(len(order)), 0))]
+    passed = ~reported & ~np.isnan(tasks["began"][last]) & (tasks["outcome"][order] == Outcome.DONE)
+    for name in ("worker", "thread"):
+        passed &= tasks[name][order] == tasks[name][last]
+    passed &= np.maximum(tasks["duration"][order], tasks["duration"][last]) < layout.TRIVIAL_S
+    rows, last = order[passed], last[passed]
+    tasks["began"][rows] = tasks["start"][rows] + (tasks["began"] - tasks["start"])[last]
+    for name in _NONE_IF_TRIVIAL.split():
+        tasks[name][rows] = tasks[name][last] * 0
+    tasks["cpu"][rows] = np.maximum(tasks["duration"][rows], 0)
 
 
 def place_in_time(tasks: Columns) -> None:

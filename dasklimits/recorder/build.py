@@ -7,7 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from dasklimits.recorder.attempts import Columns, link_repeats, place_in_time, settle_withdrawn
+from dasklimits.recorder.attempts import (
+    Columns,
+    fill_trivial,
+    link_repeats,
+    place_in_time,
+    settle_withdrawn,
+)
 from dasklimits.recorder.remote import layout
 from dasklimits.recorder.waits import Wait, match_waits
 from dasklimits.trace import model
@@ -37,13 +43,17 @@ class Window:
     woke: float
     busy: float
     fetching: float = 0.0
+    cpu: float = np.nan
+    core_wait: float = np.nan
     waits: Sequence[Wait] = ()
     singly: bool = False  # the client asked for batches of results, and got one at a time
     offset: float = 0.0  # from the clock of the waits to that of the rest
+    machine: str | None = None  # the client's
+    has_scheduler: bool | None = None  # in the client's process
 
-    def shifted(self, offset: float) -> "Window":
+    def shifted(self, offset: float, **place: Any) -> "Window":
         start, end, woke = self.start + offset, self.end + offset, self.woke + offset
-        return replace(self, start=start, end=end, woke=woke, offset=offset)
+        return replace(self, start=start, end=end, woke=woke, offset=offset, **place)
 
 
 def build(
@@ -95,6 +105,8 @@ def build(
     used, tasks["step"] = np.unique(tasks["step"], return_inverse=True)
     steps = _list(chunks, "steps")
     waits, tasks["wait"] = match_waits(window.waits, tasks, start - window.offset, wall_s)
+    pool = _workers(workers, first_graph, header["active"], clock)
+    hosts = {found.get("machine", ""): w.host for found, w in zip(workers, pool, strict=True)}
 
     return Trace(
         wall_s=wall_s,
@@ -103,14 +115,16 @@ def build(
         waits=waits,
         transfers=model.Transfers(**transfers),
         steps=tuple(model.Step(*steps[number]) for number in used),
-        workers=_workers(workers, first_graph, header["active"], clock),
+        workers=pool,
         restrictions=tuple(
             _restriction(workers, *entry) for entry in _list(chunks, "restrictions")
         ),
-        locks=tuple(model.Lock(max(1, leases)) for leases in _list(chunks, "locks")),
+        locks=tuple(model.Lock(max(1, n), n == layout.PER_WORKER) for n in _list(chunks, "locks")),
         settings=_settings(header["settings"], workers, start),
         dask_version=header["dask_version"],
         other_work_s=header["other_work_s"],
+        client_host=hosts.get(window.machine),
+        client_has_scheduler=window.has_scheduler,
         problems=(*problems, *header["problems"], *_restarts(header)),
         notes=tuple(_notes(header, workers, tasks, window)),
         facts=facts or {},
@@ -158,6 +172,7 @@ def _task_columns(chunks: Chunks) -> Columns:
     tasks = _table(chunks, "tasks") | _table(chunks, "probed")
     keys = b"".join(chunk.get("keys", b"") for chunk in chunks).decode().split("\n")[:-1]
     tasks["key"] = np.array(keys, dtype=object)
+    fill_trivial(tasks)
     for name in ("wanted", "few_inputs", "data_producer"):
         tasks[name] = (tasks["flags"] & getattr(layout, name.upper())) > 0
     nothing = np.where(np.isnan(tasks["cpu"]), np.nan, 0.0)
@@ -219,6 +234,7 @@ def _submissions(
     received = np.append(clock(graphs["received"]), wall_s)
     sent = np.minimum(np.append(clock(graphs["sent"]), wall_s), received)
     busy = np.clip(np.append(graphs["busy"], window.busy), 0, sent)
+    cpu = np.clip(np.append(graphs["cpu"], window.cpu), 0, busy)
     return model.Submissions(
         sent=sent,
         received=received,
@@ -226,6 +242,8 @@ def _submissions(
         woke=np.minimum(clock(np.append(graphs["woke"], window.woke)), sent),
         busy=busy,
         fetching=np.clip(np.append(graphs["fetching"], window.fetching), 0, busy),
+        cpu=cpu,
+        core_wait=np.clip(np.append(graphs["core_wait"], window.core_wait), 0, busy - cpu),
         nbytes=np.append(graphs["nbytes"], 0),
         parent=parent,
     )

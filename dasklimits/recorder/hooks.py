@@ -1,6 +1,7 @@
 """Wrappers around Dask's client, which tell each Watch what the client does."""
 
 import math
+import queue
 import threading
 import time
 from collections.abc import Callable, Sequence
@@ -19,7 +20,11 @@ if TYPE_CHECKING:
 # The futures that a wait was for, given what it returned; and whether any others would have done.
 Naming = Callable[[Any], tuple[Sequence[Any], bool]]
 
+_PAIRING_S = 0.5
+_LEAST_PENDING = 8  # with fewer, the pool may be waiting for the client's answer to this result
+
 _watches: tuple["Watch", ...] = ()
+_in_a_batch: set[int] = set()  # each as_completed whose next result is part of a longer wait
 _patches = Patches()
 _installing = threading.Lock()
 
@@ -90,11 +95,22 @@ def _taken(items: Sequence[Any]) -> tuple[Sequence[Any], bool]:
 
 
 def _taking_one(take: Callable[..., Any]) -> Callable[..., Any]:
-    return _waiting(take, lambda item: _taken([item]))
+    alone = _waiting(take, lambda item: _taken([item]))
+    return lambda completed: (take if id(completed) in _in_a_batch else alone)(completed)
 
 
 def _taking_several(take: Callable[..., Any]) -> Callable[..., Any]:
-    blocking = _waiting(take, lambda items: _taken(items or ()))
+    def paired(completed: Any) -> Any:
+        _in_a_batch.add(id(completed))
+        try:
+            batch = take(completed)
+        finally:
+            _in_a_batch.discard(id(completed))
+        if len(batch) == 1 and any(watch.wants_a_pair() for watch in _watches):
+            batch += _one_more(completed)
+        return batch
+
+    blocking = _waiting(paired, lambda items: _taken(items or ()))
 
     def chosen(self: Any, block: bool = True) -> Any:
         if block:
@@ -107,6 +123,19 @@ def _taking_several(take: Callable[..., Any]) -> Callable[..., Any]:
         return take(self, False)
 
     return chosen
+
+
+def _one_more(completed: Any) -> list[Any]:
+    """The next result, if it comes soon. A failure stays, as only the first of a batch raises."""
+    if len(completed.futures) < _LEAST_PENDING:
+        return []
+    with completed.thread_condition:
+        completed.thread_condition.wait_for(completed.queue.qsize, _PAIRING_S)
+    with suppress(LookupError, AttributeError, queue.Empty):  # another thread may take it first
+        (future,), _ = _taken([completed.queue.queue[0]])
+        if future._state.status == "finished":
+            return [completed.queue.get_nowait()]
+    return []
 
 
 def _waiting_for_tasks(sync: Callable[..., Any]) -> Callable[..., Any]:

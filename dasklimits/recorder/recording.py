@@ -8,12 +8,13 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from distributed import Client, default_client
+from distributed import Client, Scheduler, default_client
 
 from dasklimits.errors import LimitsError
 from dasklimits.files import PathLike, check_writable
 from dasklimits.recorder.build import Window, build
 from dasklimits.recorder.link import Link
+from dasklimits.recorder.remote.threads import machine
 from dasklimits.recorder.watch import Watch
 from dasklimits.trace import Trace, save
 
@@ -125,7 +126,9 @@ def conclude(
         elif header["unfinished"]:
             count = f"{header['unfinished']:,}"
             problems = [*problems, f"The recording ended with {count} of its tasks unfinished."]
-    return build(chunks, header, window.shifted(link.offset), problems, facts)
+    inside = any(scheduler.id == header["scheduler"] for scheduler in Scheduler._instances)
+    window = window.shifted(link.offset, machine=machine(), has_scheduler=inside)
+    return build(chunks, header, window, problems, facts)
 
 
 def ended_by(error: BaseException | None) -> list[str]:

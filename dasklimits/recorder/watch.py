@@ -15,7 +15,7 @@ from dasklimits.recorder import hooks
 from dasklimits.recorder.build import Window
 from dasklimits.recorder.link import Link
 from dasklimits.recorder.remote.layout import MARK
-from dasklimits.recorder.remote.threads import cpu_clock
+from dasklimits.recorder.remote.threads import ProcFile, cpu_clock
 from dasklimits.recorder.waits import Wait
 
 
@@ -32,6 +32,8 @@ class Watch:
         self._thread = self._home  # the one that submits, whose waits explain when it does
         self._home_cpu = cpu_clock()
         self._cpu_before = {self._home: time.thread_time()}  # by thread
+        self._home_queue = ProcFile("schedstat")
+        self._queued_before = self._home_queue.second_number()
         self._clients: set[str] = set()
         self._blind = False
         self._busy = 0.0  # of the stretches before this one
@@ -56,12 +58,13 @@ class Watch:
         """The window, on this process's clock."""
         now = time.perf_counter()
         self._resume(now)
-        woke, busy = self._stretch(now)
+        woke, busy, cpu, core_wait = self._stretch(now)
         hooks.remove(self)
+        self._home_queue.close()
         end = now - self._paused_after_waking
         singly = self.batch_sizes[1] > 10 and self.batch_sizes.total() < self.batch_sizes[1] + 2
-        waits = self._waits or ()
-        return Window(self._start, end, min(woke, end), busy, self._fetched, waits, singly)
+        last = (min(woke, end), busy, self._fetched, cpu, core_wait)
+        return Window(self._start, end, *last, self._waits or (), singly)
 
     @contextmanager
     def paused(self) -> Iterator[None]:
@@ -100,29 +103,31 @@ class Watch:
             if not self.graphs:
                 self._thread = threading.get_ident()
             self._blind |= client.asynchronous or threading.get_ident() != self._thread
-            woke, busy = self._stretch(now)
-            times = (now + link.offset, woke + link.offset, busy, self._fetched)
+            woke, busy, cpu, core_wait = self._stretch(now)
+            times = (now + link.offset, woke + link.offset, busy, self._fetched, cpu, core_wait)
             self._busy += busy
             self._begin_stretch(now)
             self.graphs += 1
             self._clients.add(client.id)
         return MARK + ",".join([link.token, *(f"{seconds:.6f}" for seconds in times)])
 
-    def _stretch(self, now: float) -> tuple[float, float]:
-        """When the client last woke, and its own time, since the graph before."""
+    def _stretch(self, now: float) -> tuple[float, float, float, float]:
+        """Since the graph before: when the client last woke, its own time, CPU and core wait."""
         elapsed = max(0.0, now - self._since - self._paused)
         thread, cpu = threading.get_ident(), time.thread_time()
         used = max(0.0, cpu - self._cpu_before.get(thread, cpu))
         self._cpu_before[thread] = cpu
+        before, self._queued_before = self._queued_before, self._home_queue.second_number()
+        queued = (self._queued_before - before) * 1e-9 if thread == self._home else math.nan
         if thread != self._home:  # whose turn comes at the end, for the last stretch alone
             with suppress(OSError):
                 self._cpu_before[self._home] = max(self._cpu_before[self._home], self._home_cpu())
         if not self.graphs:
-            return -math.inf, elapsed
+            return -math.inf, elapsed, used, queued
         if self._blind or self._others_waited or thread != self._thread:
             self._woke, self._waits = now, None
-            return now, min(used, elapsed)
-        return self._woke, min(max(0.0, elapsed - self._waited), elapsed)
+            return now, min(used, elapsed), used, queued
+        return self._woke, min(max(0.0, elapsed - self._waited), elapsed), used, queued
 
     def waited(
         self, began: float, ended: float, keys: Sequence[Any] | None = None, any_order: bool = False
@@ -147,6 +152,11 @@ class Watch:
         """The part of a wait that fetches ready results takes as long on any pool."""
         if client.id in self._clients:
             self._fetching += seconds
+
+    def wants_a_pair(self) -> bool:
+        """Only a larger batch tells the client's time for a batch from its time for a result."""
+        taken = self.batch_sizes.total()
+        return taken in (4, 7, 10, 13, 16) and taken - self.batch_sizes[1] < 3
 
     def polled(self, finished: bool) -> None:
         """From the first look at an unfinished future to the last look is a wait."""

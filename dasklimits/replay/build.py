@@ -52,7 +52,7 @@ def build_job(traces: Sequence[Trace]) -> Job:
         overheads=measure_overheads(trace, spilling, setup_s, fresh_byte_s),
         settings=trace.settings,
         restrictions=trace.restrictions,
-        leases=tuple(lock.leases for lock in trace.locks) + (1,) * hidden_locks,
+        leases=tuple(0 if k.per_worker else k.leases for k in trace.locks) + (1,) * hidden_locks,
         workers=trace.workers,
         pool=pool,
         quota=_quota(trace),

@@ -111,8 +111,10 @@ def without_spilling(job: Job) -> Job:
 
 def without_locks(job: Job) -> Job:
     nodes = job.nodes
+    on_cpu = nodes.locked_s * nodes.locked_cpu
+    idle_s, cpu_s = nodes.idle_s + nodes.locked_s - on_cpu, nodes.cpu_s + on_cpu
     return replace(
-        _with_nodes(job, idle_s=nodes.idle_s + nodes.locked_s, locked_s=0.0, lock=-1),
+        _with_nodes(job, idle_s=idle_s, cpu_s=cpu_s, locked_s=0.0, lock=-1),
         steps=replace(job.steps, crowding=np.zeros_like(job.steps.crowding)),
     )
 
@@ -167,6 +169,10 @@ def without_client_time(job: Job) -> Job:
     if embeds_data(job):
         return _client_scaled(_light(job), 0)
     return _client_scaled(job, _graph_share(job))
+
+
+def with_scheduler_apart(job: Job) -> Job:
+    return replace(job, client=replace(job.client, gil_share=np.zeros(len(job.client))))
 
 
 def embeds_data(job: Job) -> bool:

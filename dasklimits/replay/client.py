@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dasklimits.replay.durations import Costs
-from dasklimits.replay.engine.clock import SWITCH_INTERVAL_S
+from dasklimits.replay.engine.clock import BRIEF_S, SWITCH_INTERVAL_S
 from dasklimits.replay.intervals import covered
 from dasklimits.replay.job import Client
 from dasklimits.trace.model import Flags, Floats, Ints, Outcome, Trace
@@ -13,6 +13,7 @@ from dasklimits.trace.model import Flags, Floats, Ints, Outcome, Trace
 _LEAST_PAUSE_S = 0.001
 _MOST_PAUSES = 1000
 _QUICK_FETCH_S = 0.001
+_TELLING_S = 0.002
 FETCH_TURNS = 1.4
 
 
@@ -57,9 +58,11 @@ def follow_client(trace: Trace, costs: Costs) -> tuple[Client, Ties]:
     else:
         # All that is known is how many results there were when the client woke.
         woke = np.maximum.accumulate(np.minimum(graphs.woke[own], sent))
-        awaited_by = np.searchsorted(woke, tasks.reported)
-        awaited = any_order = wanted & (awaited_by < len(own))
-        had = tasks.reported
+        # A task that nothing uses or holds may have told it through a queue, just before its end.
+        told = ~data & ~tasks.wanted & (np.bincount(tasks.inputs, minlength=len(tasks)) == 0)
+        had = np.where(told, tasks.start + tasks.duration - _TELLING_S, tasks.reported)
+        awaited_by = np.searchsorted(woke, had)
+        awaited = any_order = (wanted | told) & (awaited_by < len(own))
     awaited_by = np.where(awaited, np.maximum(awaited_by, submission + 1), -1)
     had_by_row = np.zeros(len(sends))
     np.maximum.at(had_by_row, awaited_by[awaited], had[awaited])
@@ -67,17 +70,32 @@ def follow_client(trace: Trace, costs: Costs) -> tuple[Client, Ties]:
     busy_until = np.clip(waits.busy[pause], np.append(0, busy)[places], busy[places])
     busy_s = np.maximum(np.diff(rows(busy, busy_until), prepend=0), 0)
     until = rows(sent, waits.began[pause])
-    fetching = np.nan_to_num(graphs.fetching[own]) / np.maximum(graphs.busy[own], 1e-9)
-    fetch_s = busy_s * np.minimum(rows(fetching, fetching[places]), 1)
+    think_s = np.maximum(until - np.maximum.accumulate(had_by_row), 0)
+
+    def part_s(of_graphs: Floats) -> Floats:
+        share = np.nan_to_num(of_graphs[own]) / np.maximum(graphs.busy[own], 1e-9)
+        return busy_s * np.minimum(rows(share, share[places]), 1)
+
+    fetch_s, cpu_s = part_s(graphs.fetching), part_s(graphs.cpu)
+    gil_share = _gil_share(trace, cpu_s, busy_s, think_s, until)
     stalled_s = _behind_python_s(trace, costs, fetch_s, until - busy_s, until)
+    # The replay works out anew how long more than a moment's work waits for a core.
+    shares_cores = trace.client_host is not None
+    queued_s = np.minimum(part_s(graphs.core_wait), busy_s - stalled_s)
+    queued_s *= shares_cores * (cpu_s > BRIEF_S)
+    think_s -= stalled_s + queued_s * np.minimum(think_s / np.maximum(busy_s, 1e-9), 1)
+    busy_s = busy_s - stalled_s - queued_s
+    cpu_share = np.minimum(cpu_s / np.maximum(busy_s, 1e-9), 1)
     taken = np.bincount(awaited_by[awaited & any_order], minlength=len(sends)) * ~sends
-    batch_s = _per_batch_s(busy_s - stalled_s, taken)
+    batch_s = _per_batch_s(busy_s, taken)
     client = Client(
         sends=sends,
-        busy_s=busy_s - stalled_s - batch_s,
-        think_s=np.maximum(until - np.maximum.accumulate(had_by_row) - stalled_s - batch_s, 0),
+        busy_s=busy_s - batch_s,
+        think_s=np.maximum(think_s - batch_s, 0),
         batch_s=batch_s,
-        fetch_turns=FETCH_TURNS * (fetch_s > _QUICK_FETCH_S / 4),
+        cpu_share=cpu_share * shares_cores,
+        gil_share=cpu_share * gil_share,
+        fetch_turns=np.where(fetch_s > _QUICK_FETCH_S / 4, FETCH_TURNS, 0.0),
         lag_s=rows(np.maximum(received - sent, 0)),
         unpack_s=rows(np.maximum(ready - np.maximum(received, unpacked), 0)),
         nbytes=rows(graphs.nbytes[own]),
@@ -85,6 +103,28 @@ def follow_client(trace: Trace, costs: Costs) -> tuple[Client, Ties]:
     freed_by = row_of_graph[np.minimum(np.searchsorted(ready, tasks.released), len(own) - 1)]
     freed_by = np.where(wanted | data, freed_by, -1)
     return client, Ties(submission, awaited_by, any_order & awaited, freed_by)
+
+
+def _gil_share(
+    trace: Trace, cpu_s: Floats, busy_s: Floats, think_s: Floats, until: Floats
+) -> float:
+    """How much of the client's CPU time keeps the GIL from a scheduler in its process.
+
+    All of it, unless the scheduler heard promptly of tasks that ended meanwhile.
+    """
+    if not trace.client_has_scheduler:
+        return 0.0
+    after_s = np.minimum(think_s, busy_s)
+    begin = np.ravel([np.append(0, until[:-1]), until - after_s], order="F")
+    end = begin + np.ravel([busy_s - after_s, after_s], order="F")
+    tasks = trace.tasks
+    done = tasks.outcome == Outcome.DONE
+    stop, heard = (tasks.start + tasks.duration)[done], tasks.reported[done]
+    stretch = np.searchsorted(np.maximum.accumulate(begin), stop, side="right") - 1
+    during = end[stretch] - stop > 1.5 * SWITCH_INTERVAL_S
+    late = (heard - stop)[during] > SWITCH_INTERVAL_S
+    if_python = (cpu_s / np.maximum(busy_s, 1e-9))[stretch[during] // 2]
+    return min((float(late.sum()) + 1) / (float(if_python.sum()) + 1), 1.0)
 
 
 def _behind_python_s(

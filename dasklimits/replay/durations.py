@@ -29,6 +29,7 @@ class Costs:
     scratch: Floats
     lock: Ints
     locked_s: Floats
+    locked_cpu: Floats
 
     @property
     def work_s(self) -> Floats:
@@ -97,14 +98,15 @@ def own_costs(trace: Trace, quota: float | None) -> Costs:
         scratch=scratch,
         lock=tasks.lock.copy(),
         locked_s=np.zeros(len(cpu)),
+        locked_cpu=np.zeros(len(cpu)),
     )
-    for lock in range(len(trace.locks)):
-        rows = np.flatnonzero(tasks.lock == lock)
-        if len(rows):
-            # The shortest wait is the cost of asking, which no pool avoids.
-            asking_s = lock_wait[rows].min() if len(rows) > 1 else 0.0
-            costs.idle_s[rows] += asking_s
-            hold(costs, rows, np.nan_to_num(tasks.lock_held[rows]) + asking_s / 2)
+    for _, rows in groups_of(tasks.lock):
+        # The shortest wait is the cost of asking, which no pool avoids.
+        asking_s = lock_wait[rows].min() if len(rows) > 1 else 0.0
+        costs.idle_s[rows] += asking_s
+        held_s = np.nan_to_num(tasks.lock_held[rows])
+        held_s *= 1 - core_wait[rows] / np.maximum(duration - lock_wait, 1e-9)[rows]
+        hold(costs, rows, held_s + asking_s / 2)
     return costs
 
 
@@ -118,6 +120,7 @@ def hold(costs: Costs, rows: Ints, seconds: Floats) -> None:
     costs.gil_s[rows] *= kept
     costs.cpu_s[rows] *= kept
     costs.locked_s[rows] = locked
+    costs.locked_cpu[rows] = 1 - from_idle / np.maximum(locked, 1e-12) - (locked == 0)
 
 
 def _step_ratio(trace: Trace, top: Floats, bottom: Floats) -> Floats:

@@ -54,6 +54,7 @@ class Nodes:
     scratch: Floats  # bytes that it needs only while it runs
     lock: Ints  # into Job.leases, or -1
     locked_s: Floats
+    locked_cpu: Floats  # the share of that on the CPU
     setup_s: Floats  # of the worker's loop, to unpack an unusually large task
 
     rank: Ints  # by priority, lowest first; equal priorities share a rank
@@ -109,6 +110,8 @@ class Client:
     busy_s: Floats
     think_s: Floats
     batch_s: Floats  # more, unless its results were there in time to join the batch before
+    cpu_share: Floats  # of those three, on the workers' cores
+    gil_share: Floats  # and holding the GIL of the scheduler's process
     fetch_turns: Floats  # of the GIL that its fetch waits for, behind each pure Python task
     lag_s: Floats  # from the client to the scheduler
     unpack_s: Floats  # of the scheduler's loop, to turn the graph into tasks
@@ -154,7 +157,7 @@ class Overheads:
     fetch_cpu_s: float  # of each of the two loops, per fetch
     fetch_key_s: float  # of the fetching loop, per result
     shard_s: float  # of each of the two loops, per message of a shuffle
-    gather_s: float  # of a client's fetch, for each further worker that it has to ask
+    gather_s: float  # of the scheduler's loop, for each worker that a client's fetch asks
     connect_s: float  # more, for the first fetch between two workers
     fetch_byte_s: float  # per byte on one worker's link
     fresh_byte_s: float  # CPU per byte of memory beyond the most that the pool has held
@@ -184,7 +187,7 @@ class Job:
     overheads: Overheads
     settings: Settings
     restrictions: tuple[Restriction, ...]
-    leases: tuple[int, ...]  # how many tasks may hold each lock at once
+    leases: tuple[int, ...]  # how many tasks may hold each lock at once; 0 for one on each worker
     workers: tuple[Worker, ...]  # as recorded
     pool: Pool  # as recorded, with the cores that its workers shared
     quota: float | None  # cores that one worker may use

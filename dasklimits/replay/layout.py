@@ -36,15 +36,14 @@ def lay_out(job: Job, pool: Pool, seed: int, steal_phase_s: float) -> State:
     warm = job.steps.warm_idle_s + job.steps.warm_gil_s > 0
     restrictions, allowed = _restrictions(job, pool)
     resources = int(restrictions["resource"].max(initial=0)) + 1
-    leases = np.full((len(job.leases), min(max(job.leases, default=1), pool.size)), NEVER)
-    for lock, count in enumerate(job.leases):
-        leases[lock, :count] = 0
+    counts = [min(count or workers, pool.size) for count in job.leases]
+    leases = np.where(np.arange(max(counts, default=1)) < np.c_[counts], 0.0, NEVER)
 
     # Room for the worst case. Pages that are never touched cost nothing.
     placings = (MOST_STEALS + 2) * len(nodes)
     fetches = min((MOST_STEALS + 2) * len(nodes.inputs), len(nodes) * workers)
     replicas = len(nodes) + fetches + workers * int(np.sum(tasks["worker"] == NONE))
-    events = 3 * placings + 6 * fetches + replicas + len(job.client) * 2 + 8
+    events = 3 * placings + 6 * fetches + replicas + len(job.client) * 5 + len(nodes) + 8
     events += 4 * SHUFFLE_COMMS * int(np.count_nonzero(nodes.shuffled))
 
     in_turn = np.flatnonzero(nodes.any_order)
@@ -65,7 +64,7 @@ def lay_out(job: Job, pool: Pool, seed: int, steal_phase_s: float) -> State:
                 ("first_task", "first_load", "ready", "constrained", "gil_tasks"), NONE
             ),
         ),
-        "loops": _records(engine.Loop, 2 * workers + 1),
+        "loops": _records(engine.Loop, 2 * workers + 1 + job.copies),
         "streams": _records(
             engine.Stream,
             2 * workers,
@@ -132,7 +131,7 @@ def _world(job: Job, pool: Pool, seed: int, steal_phase_s: float) -> NDArray[Any
     if math.isfinite(settings.saturation):
         slots = min(max(math.ceil(settings.saturation * pool.threads), 1), 2**31)
     costs = dataclasses.asdict(job.overheads)
-    del costs["to_worker_s"], costs["to_scheduler_s"], costs["gather_s"]
+    del costs["to_worker_s"], costs["to_scheduler_s"]
     cores = pool.cores or NEVER
     resting, quota = costs.pop("resting_cores"), job.quota or NEVER
     return _records(
@@ -190,7 +189,9 @@ def _tasks(job: Job, pool: Pool, seed: int) -> NDArray[Any]:
         appetite=nodes.appetite,
         scratch=nodes.scratch,
         lock=nodes.lock,
+        own_lock=np.array([*job.leases, 1])[nodes.lock] == 0,
         locked_s=nodes.locked_s,
+        locked_cpu=nodes.locked_cpu,
         setup_s=nodes.setup_s,
         shuffled=nodes.shuffled,
         shuffle_outputs=job.shuffle_outputs,
@@ -274,7 +275,10 @@ def _submissions(job: Job, pool: Pool) -> tuple[NDArray[Any], Ints, Ints]:
         missing=job.awaited_by_row,
         think_s=client.think_s + asking_s,
         batch_s=client.batch_s,
+        cpu_share=client.cpu_share * (pool.cores is not None),
+        gil_share=client.gil_share,
         fetch_turns=client.fetch_turns,
+        asks=np.minimum(job.awaited_by_row, pool.workers) * (client.fetch_turns > 0),
         lag_s=client.lag_s,
         unpack_s=client.unpack_s,
         first_task=task_bounds[:-1],

@@ -10,11 +10,11 @@ import numpy as np
 
 from dasklimits.replay import chores
 from dasklimits.replay.chores import TO_SCHEDULER_S, TO_WORKER_S
-from dasklimits.replay.intervals import concurrency, groups_of
+from dasklimits.replay.intervals import concurrency, covered, groups_of
 from dasklimits.replay.job import Overheads
 from dasklimits.replay.patterns import USUAL_FAULT_S, previous_stop
 from dasklimits.replay.spilling import Spilling
-from dasklimits.trace.model import Floats, Outcome, Trace
+from dasklimits.trace.model import Floats, Ints, Outcome, Trace
 
 # What the replay charges, in units. These are fitted to wall times, and stay near the weights.
 CHARGES = {
@@ -165,5 +165,16 @@ def _byte_s(trace: Trace, fetch_s: float, some_faulted: bool) -> float:
         busy_s += (duration[rows] / concurrency(transfers.start[large[rows]], duration[rows])).sum()
     loops_s = np.nansum(trace.tasks.worker_cpu)
     if _one_machine(trace) and loops_s > 0:
-        busy_s = min(busy_s, loops_s)  # copying is CPU time, and the rest was waiting for a core
+        # Copying is the loops' CPU time, and the rest was waiting for a core. But while cores were
+        # free, it was work in other threads, as for results that are slow to pickle.
+        busy_s = max(min(busy_s, loops_s), busy_s * _free_share(trace, large))
     return float(busy_s / transfers.nbytes[large].sum())
+
+
+def _free_share(trace: Trace, rows: Ints) -> float:
+    """Of the machine's cores, what tasks left over during these transfers."""
+    tasks, begin, length = trace.tasks, trace.transfers.start[rows], trace.transfers.duration[rows]
+    runnable = np.nan_to_num(tasks.cpu + tasks.core_wait) / np.maximum(tasks.duration, 1e-9)
+    used_s = covered(tasks.start, tasks.duration, begin, begin + length, runnable).sum()
+    cores = trace.workers[0].cores or len(trace.workers)
+    return 1 - float(used_s / max(cores * length.sum(), 1e-9))

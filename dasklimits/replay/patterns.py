@@ -11,6 +11,7 @@ from dasklimits.trace.model import Floats, Ints, Outcome, Trace
 
 NOTABLE_S = 0.008  # longer than messages and timers can account for
 LONGEST_IMPORT_S = 2.0
+LARGE_GRAPH_BYTES = 1e6
 USUAL_FAULT_S = 5e-10  # per byte: two microseconds a page, assumed where a trace cannot tell
 SLOWEST_FAULT_S = 4e-9
 
@@ -111,11 +112,20 @@ def take_warm_ups(trace: Trace, costs: Costs) -> tuple[Floats, Floats]:
             continue
         idle = np.maximum(costs.idle_s[firsts] - np.median(costs.idle_s[rest]), 0).mean()
         idle = min(idle, extra.mean())
+        waited = idle > 0.5 * extra.mean()
+        sites, known = tasks.site[firsts], np.isfinite(tasks.site[rest]).sum() >= 2
+        known &= np.isfinite(sites).all() and extra.min() > usual
+        # Nor one that spent it on the same line as the others. Only native code warms up unseen.
+        native = costs.cpu_s[firsts].mean() > 0.5 * work[firsts].mean()
+        if known and np.isin(sites, tasks.site[rest]).all():
+            if not native:
+                continue
+            known = False
         # Waits that only fall off, as for inputs sorted by size, are the tasks' own.
-        if idle > 0.5 * extra.mean() and extra.min() < 3 * (top - usual):
+        if waited and not known and extra.min() < 3 * (top - usual):
             continue
         # With one worker to go by, only what looks like imports can be told from a slow task.
-        if len(firsts) == 1 and (idle > 0.5 * extra.mean() or extra.mean() > LONGEST_IMPORT_S):
+        if len(firsts) == 1 and not (known and waited) and (waited or extra[0] > LONGEST_IMPORT_S):
             continue
         warm_idle[step], warm_gil[step] = idle, extra.mean() - idle
         for column in (costs.idle_s, costs.gil_s, costs.cpu_s):
@@ -165,6 +175,9 @@ def find_setups(trace: Trace, pool: Pool) -> tuple[Floats, Floats]:
             extra = np.maximum(setup[firsts] - usual[steps[firsts]], 0)
             setup[firsts] -= extra
             np.minimum.at(imports, steps[firsts], np.cumsum(extra))
+    if setup.any() and trace.submissions.nbytes.max() < LARGE_GRAPH_BYTES:
+        # No task is large, so what is left is garbage collection, which may fall on any of them.
+        setup = (np.bincount(steps + 1, setup) / np.maximum(np.bincount(steps + 1), 1))[steps + 1]
     return setup, np.where(np.isfinite(imports), imports, 0.0)
 
 

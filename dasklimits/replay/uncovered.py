@@ -37,6 +37,11 @@ def uncovered(trace: Trace, job: Job) -> Iterator[str]:
             f"The client kept about {window:.0f} tasks in flight, and the replay holds it to that. "
             "If it keeps more on a larger pool, as joblib does, record on one."
         )
+    if _may_have_polled(trace):
+        yield (
+            "The client slept for about as long as its tasks ran, and does so on any pool in the "
+            "replay. If it was polling for them, use wait() or as_completed, and record again."
+        )
     if (tasks.nbytes[tasks.worker < 0] > 10 * LARGE_BYTES).any():
         yield "Large data was broadcast; the replay does not lengthen that for more workers."
     # A large result stays where it is unless it has several users, or its user needs several.
@@ -47,3 +52,15 @@ def uncovered(trace: Trace, job: Job) -> Iterator[str]:
             "No large result crossed between workers, so their bandwidth is assumed. "
             "A recording on more workers may measure it."
         )
+
+
+def _may_have_polled(trace: Trace) -> bool:
+    """A long sleep without a wait for Dask, which ended soon after the last task."""
+    graphs = trace.submissions
+    own = graphs.parent < 0
+    until = graphs.sent[own]
+    slept = (graphs.busy - graphs.cpu - graphs.fetching)[own]
+    ends = np.append(0, np.sort(trace.tasks.reported))
+    rest = until - ends[np.searchsorted(ends, until, side="right") - 1]
+    unbroken = slept > 0.9 * np.diff(until, prepend=0)
+    return bool(slept[unbroken & (rest < slept / 4)].sum() > trace.wall_s / 3)

@@ -75,6 +75,7 @@ def _check_header(trace: Trace) -> None:
     _within("number of threads", [worker.threads for worker in workers], 1, limits.THREADS)
     _within("number of threads", sum(worker.threads for worker in workers), 0, limits.THREADS)
     _within("host", [worker.host for worker in workers], 0, len(workers))
+    _within("host", _given(trace.client_host), 0, len(workers))
     _within("memory limit", [worker.memory_limit for worker in workers], 0, 2**63)
     _within("number of cores", _given(*(w.cores for w in workers)), 1, limits.THREADS)
     _within("CPU quota", _given(*(w.quota for w in workers)), 1e-6, limits.THREADS)
@@ -138,7 +139,8 @@ def _check_times(trace: Trace) -> None:
     _within("time of a result's release", tasks.released, 0, math.inf)
     for name in ("sent", "received", "ready", "woke", "busy"):
         _within("time of a submission", getattr(submissions, name), 0, end)
-    _within("time of a fetch", submissions.fetching, 0, end, optional=True)
+    for part in (submissions.fetching, submissions.cpu, submissions.core_wait):
+        _within("time of the client", part, 0, end, optional=True)
     for times in (trace.waits.began, trace.waits.busy):
         _within("time of a wait", times, 0, end)
     _within("order of waits", np.diff(trace.waits.began), 0, end)

@@ -21,13 +21,17 @@ from dasklimits.trace.check import Damaged, check, typed
 from dasklimits.trace.model import Flags, Floats, Ints, Submissions, Tasks, Trace, Transfers, Waits
 
 FORMAT = "dasklimits-trace"
-VERSION = 2
+VERSION = 3
 
 _HEADER = "header.json"
 _TABLES = {"tasks": Tasks, "submissions": Submissions, "waits": Waits, "transfers": Transfers}
 _DTYPES: dict[Any, type] = {Floats: np.float64, Ints: np.int64, Flags: np.bool_}
-# The format that added a column. In older files it was not measured.
-_SINCE = {"scratch": 2, "gil_watched": 2, "gil_asked": 2, "fetching": 2}
+# The columns that each format added. In older files they were not measured.
+_ADDED = {
+    2: "tasks/scratch tasks/gil_watched tasks/gil_asked submissions/fetching",
+    3: "tasks/site submissions/cpu submissions/core_wait",
+}
+_SINCE = {f"{name}.npy": version for version, names in _ADDED.items() for name in names.split()}
 _NPY_PREAMBLE = 128  # bytes before the values of a one-dimensional array
 
 # What zipfile, zlib, json and NumPy raise on bytes that they cannot follow.
@@ -186,7 +190,7 @@ def _read_table(archive: zipfile.ZipFile, name: str, rows: dict[str, int], versi
     for column in fields(_TABLES[name]):
         member = f"{name}/{column.name}.npy"
         length = lengths.get(column.name, rows[name])
-        if version < _SINCE.get(column.name, 1):
+        if version < _SINCE.get(member, 1):
             values = np.full(length, np.nan)
         elif column.name == "key":
             text = _array(archive, member, limits.KEY_BYTES, "u").tobytes().decode()

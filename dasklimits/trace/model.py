@@ -72,14 +72,15 @@ class Tasks:
     # From the worker probe.
     cpu: Floats  # of the task's thread
     core_wait: Floats  # that thread's time on the run queue
-    native_cpu: Floats  # this task's share of the CPU of the worker's other, non-loop threads
+    native_cpu: Floats  # its share of the CPU of the worker's non-loop threads and child processes
     scratch: Floats  # bytes that it used and gave back, if it was sampled with none beside it
+    site: Floats  # a hash of the stack of calls in which samples most often found it
     # The next four are for sums over a step: a sample may be stored with a later task of it.
     gil_samples: Floats  # how often the GIL was sampled while the task ran
     gil_held: Floats  # how many of those found it held, shared among the running tasks by CPU
     gil_watched: Floats  # CPU time of its native code while the sampler kept the GIL
     gil_asked: Floats  # how often that code then stopped to wait for the GIL
-    lock: Ints  # into Trace.locks: the Dask Lock or Semaphore that it held longest
+    lock: Ints  # into Trace.locks: the one that it held longest
     lock_wait: Floats
     lock_held: Floats
 
@@ -104,6 +105,8 @@ class Submissions:
     woke: Floats  # the client's last wait for Dask before ``sent`` ended; 0 if it never waited
     busy: Floats  # the client's own time since the row before, less its waits for Dask
     fetching: Floats  # the part of ``busy`` in which it fetched results
+    cpu: Floats  # the part in which its thread was on a core
+    core_wait: Floats  # and on the run queue
     nbytes: Ints  # of the pickled graph
     parent: Ints  # the row of the task that submitted it
 
@@ -170,6 +173,7 @@ class Restriction:
 @dataclass(frozen=True)
 class Lock:
     leases: int = 1
+    per_worker: bool | None = None  # each process has its own, as with a SerializableLock
 
 
 @dataclass(frozen=True)
@@ -199,6 +203,8 @@ class Trace:
     settings: Settings = field(default_factory=Settings)
     dask_version: str = ""
     other_work_s: float = 0.0  # task time of other clients on the pool meanwhile
+    client_host: int | None = None  # the workers' host that the client ran on too
+    client_has_scheduler: bool | None = None  # in its own process, as with a LocalCluster
     problems: tuple[str, ...] = ()  # why the recording is incomplete, a sentence each
     notes: tuple[str, ...] = ()  # what else it could not see or follow, a sentence each
     facts: dict[str, Any] = field(default_factory=dict)  # counts that the job chose to store

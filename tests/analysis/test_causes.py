@@ -69,6 +69,14 @@ PLANTED = {
         "shared-resource",
         "append",
     ),
+    "a lock in each process": (
+        replace(
+            on(layers(("read", [0.1] * 16), lock=0, lock_held=0.1), 1, 4),
+            locks=(Lock(per_worker=True),),
+        ),
+        "shared-resource",
+        "read",
+    ),
     "spilling": (spilling(), "spill", "load"),
     "computed twice": (on(twice(), 2), "recompute", "load"),
     "pinned": (
@@ -103,6 +111,20 @@ def test_a_healthy_job_is_told_so_and_gets_no_advice(trace, workers):
     analysis = analyse(on(trace, workers))
     assert (analysis.limits, analysis.changes) == ((), ())
     assert "scales well" in analysis.verdict[2]
+
+
+def test_a_client_that_starves_its_own_scheduler_is_told_to_move_it():
+    trace = on(made_trace([0.02] * 200), 8)
+    own, woke = np.array([0, 0.5]), np.array([0, trace.wall_s])
+    trace = replace(
+        trace,
+        tasks=replace(trace.tasks, start=np.maximum(trace.tasks.start - 0.1, 0)),
+        submissions=replace(trace.submissions, busy=own, cpu=own, woke=woke),
+    )
+    assert not any("scheduler" in limit.summary for limit in analyse(trace).limits)
+    analysis = analyse(replace(trace, client_has_scheduler=True))
+    assert "holds up the scheduler" in analysis.limits[0].summary
+    assert "own process" in analysis.changes[0].action and analysis.changes[0].gain_s > 0.3
 
 
 def test_a_serial_step_loses_all_threads_but_its_own():

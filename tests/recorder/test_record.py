@@ -1,10 +1,14 @@
 """What record() sees of jobs that go well."""
 
 import asyncio
+import gc
 import operator
+import subprocess
+import sys
 import threading
 import time
 import uuid
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import dask
@@ -361,3 +365,41 @@ def test_misuse_is_explained(client, pool):
     client.close()
     with pytest.raises(LimitsError, match="closed"), record(client=client):
         pass
+
+
+def test_sampling_keeps_nothing_of_a_task_alive(client, recorded):
+    def sampled():
+        held = np.ones(10)
+        time.sleep(0.15)
+        return weakref.ref(held)
+
+    def frees_at_once():
+        gc.disable()
+        try:
+            return sampled()() is None
+        finally:
+            gc.enable()
+
+    freed = []
+    trace = recorded(client, lambda: freed.append(client.submit(frees_at_once).result()))
+    assert freed == [True] and np.isfinite(trace.tasks.site).all()
+
+
+def test_a_program_that_a_task_runs_counts_as_its_cpu(client, recorded):
+    code = "import time\nwhile time.process_time() < 0.2: pass"
+    trace = recorded(
+        client, lambda: client.submit(subprocess.call, [sys.executable, "-c", code]).result()
+    )
+    assert trace.tasks.native_cpu[0] > 0.19 > trace.tasks.cpu[0]
+
+
+def test_every_task_in_a_long_row_of_trivial_ones_has_its_measurements(client, recorded):
+    def job():
+        one = list(client.nthreads())[:1]
+        wait(client.map(abs, range(600), workers=one, pure=False))
+
+    trace = recorded(client, job)
+    tasks = trace.tasks
+    assert not trace.notes
+    assert np.isfinite([tasks.cpu, tasks.core_wait, tasks.worker_cpu, tasks.gil_samples]).all()
+    assert np.median(tasks.start[1:] - (tasks.start + tasks.duration)[:-1]) > 0

@@ -11,7 +11,8 @@ from distributed.stealing import LATENCY, WorkStealing, fast_tasks
 
 from dasklimits import record
 from dasklimits.replay import Pool, build_job, layout, overheads, simulate
-from dasklimits.replay.engine import scheduler, stealing
+from dasklimits.replay.engine import stealing
+from dasklimits.replay.engine.client import FROM_CLIENT_S
 
 
 def recorded(client, job):
@@ -35,7 +36,7 @@ def test_the_constants_are_dasks_own(client):
     from_workers = client.run(lambda dask_worker: dask_worker.batched_stream.interval)
     assert client.run_on_scheduler(to_workers) == {overheads.TO_WORKER_S}
     assert set(from_workers.values()) == {overheads.TO_SCHEDULER_S}
-    assert client.scheduler_comm.interval == scheduler.FROM_CLIENT_S
+    assert client.scheduler_comm.interval == FROM_CLIENT_S
     assert (LATENCY, len(WorkStealing.cost_multipliers)) == (stealing.LATENCY_S, stealing.LEVELS)
     assert fast_tasks <= layout.NEVER_STOLEN
 
@@ -109,6 +110,61 @@ def test_batches_of_one_are_named_as_unclear(client):
     assert any("in batches" in note for note in recorded(client, job)[1].notes)
 
 
+def test_the_recorder_pairs_results_to_learn_what_a_batch_costs(client):
+    sizes = []
+
+    def job():
+        one = {"workers": list(client.nthreads())[:1], "pure": False}
+        for batch in as_completed(client.map(sleeper("row"), [0.06] * 24, **one)).batches():
+            sizes.append(len(batch))
+            time.sleep(0.025)
+
+    job, trace = recorded(client, job)
+    assert sum(sizes) == 24 and sum(size > 1 for size in sizes) >= 3 and not trace.notes
+    assert job.client.batch_s.max() > 0.0125
+
+
+def test_pairing_results_hides_no_failure(client):
+    def sixth_fails(number):
+        time.sleep(0.15)
+        return 1 / (number - 5)
+
+    one = {"workers": list(client.nthreads())[:1], "pure": False}
+    with pytest.raises(ZeroDivisionError), record(client=client):
+        futures = [client.submit(sixth_fails, i, priority=-i, **one) for i in range(14)]
+        list(as_completed(futures, with_results=True).batches())
+    client.cancel(futures)
+
+
+@pytest.mark.parametrize("warms_up", [False, True])
+def test_a_long_first_task_is_a_warm_up_only_on_a_line_of_its_own(client, warms_up):
+    def work(first):
+        if first and warms_up:
+            time.sleep(0.4)
+        time.sleep(0.45 if first and not warms_up else 0.05)
+
+    def job():
+        workers = list(client.nthreads())
+        for first in (True, False, False):
+            wait([client.submit(work, first, workers=[w], pure=False) for w in workers])
+
+    assert (recorded(client, job)[0].steps.warm_idle_s[0] > 0.2) == warms_up
+
+
+def test_the_clients_cpu_time_is_told_from_its_sleep(client):
+    def job():
+        future = client.submit(abs, 0, pure=False)
+        until = time.thread_time() + 0.1
+        while time.thread_time() < until:
+            pass
+        time.sleep(0.3)
+        future.result()
+
+    _, trace = recorded(client, job)
+    assert 0.1 <= trace.submissions.cpu[-1] < 0.3 < trace.submissions.busy[-1]
+    assert (trace.client_host, trace.client_has_scheduler) == (0, True)
+
+
 def test_an_as_completed_loop_keeps_its_window(client):
     def job():
         running = as_completed(client.map(sleeper("trial"), [0.05] * 2, pure=False))
@@ -144,6 +200,21 @@ def test_tasks_under_a_dask_lock_take_turns_on_any_pool(client):
     job, _ = recorded(client, lambda: wait(client.map(guarded, range(8), pure=False)))
     assert job.leases == (1,)
     assert simulate(job, Pool(16)).wall_s > 8 * 0.039
+
+
+@pytest.mark.parametrize("module", ["dask.utils", "xarray.backends.locks"])
+def test_a_serializable_lock_holds_threads_back_and_not_processes(client, module):
+    lock = pytest.importorskip(module).SerializableLock()
+
+    def read(_):
+        with lock:
+            time.sleep(0.05)
+
+    job, _ = recorded(client, lambda: wait(client.map(read, range(16), pure=False)))
+    assert job.leases == (0,)
+    schedule = simulate(job, Pool(4, 4))
+    assert simulate(job, Pool(1, 16)).wall_s > 16 * 0.05
+    assert len(set(schedule.worker)) == 4 and np.ptp(schedule.stop) < job.nodes.locked_s.sum() / 2
 
 
 def test_a_wait_is_for_the_results_that_it_names(client):

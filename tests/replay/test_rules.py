@@ -11,7 +11,7 @@ from benchmarks.synthetic import made_trace, map_reduce
 from dasklimits.errors import LimitsError
 from dasklimits.replay import MAX_WORKERS, Pool, build_job, for_users, predict, simulate
 from dasklimits.replay.ideal import ideal_schedule
-from dasklimits.trace.model import Restriction, Settings, Waits, Worker
+from dasklimits.trace.model import Lock, Restriction, Settings, Transfers, Waits, Worker
 from tests.analysis.made import in_rounds
 
 
@@ -96,9 +96,9 @@ def test_native_code_that_keeps_asking_for_the_gil_stalls_beside_python(asked, w
     assert replay(trace, 2, 1).wall_s == approx(2.0, rel=0.02)
 
 
-def test_threads_that_pass_the_gil_every_few_microseconds_do_no_better_than_one():
+def test_threads_that_pass_the_gil_every_few_microseconds_do_worse_than_one():
     trace = made_trace([0.1] * 40, cpu=0.1, gil_samples=10.0, gil_held=1.0, gil_asked=2.0)
-    assert replay(trace, 1, 4).wall_s == approx(4.0, rel=0.1)
+    assert replay(trace, 1, 4).wall_s == approx(5.8, rel=0.1)
     assert replay(trace, 4, 1).wall_s == approx(1.0, rel=0.05)
 
 
@@ -207,6 +207,55 @@ def test_every_new_worker_pays_the_warm_up():
     assert simulate(job, Pool(8)).wall_s == approx(0.5 + 4 * 0.05, rel=0.1)
 
 
+@pytest.mark.parametrize("workers", [1, 2])
+@pytest.mark.parametrize(("first_site", "warm_s"), [(7, 0), (8, 0.5)])
+def test_a_warm_up_is_time_on_a_line_of_its_own(workers, first_site, warm_s):
+    trace = in_waves([0.55] * workers + [0.05] * 30, workers)
+    tasks = dataclasses.replace(trace.tasks, site=np.array([first_site] * workers + [7.0] * 30))
+    job = build_job([dataclasses.replace(trace, tasks=tasks)])
+    assert job.steps.warm_idle_s == approx([warm_s], abs=0.01)
+
+
+def test_a_client_that_reads_a_queue_waits_for_tasks_that_it_holds_no_future_of():
+    job = build_job([made_trace([0.1] * 16, wanted=False)])
+    assert simulate(job, Pool(8)).wall_s == approx(0.2, rel=0.15)
+
+
+@pytest.mark.parametrize(
+    ("slept_s", "cpu_s", "said"), [(1.6, 0, True), (1.6, 1.6, False), (0, 0, False)]
+)
+def test_a_client_that_sleeps_for_as_long_as_its_tasks_run_may_be_polling(slept_s, cpu_s, said):
+    trace = made_trace([0.1] * 16)
+    rows = dataclasses.replace(
+        trace.submissions, busy=np.array([0, slept_s]), cpu=np.array([0, cpu_s])
+    )
+    job = build_job([dataclasses.replace(trace, submissions=rows)])
+    assert any("slept" in sentence for sentence in job.uncovered) == said
+
+
+def working_meanwhile(trace, seconds, **place):
+    """The client uses the CPU for so long after it has sent the graph, and then waits."""
+    own = np.array([0, seconds])
+    woke = np.array([0, trace.wall_s])
+    rows = dataclasses.replace(trace.submissions, busy=own, cpu=own, woke=woke)
+    return build_job([dataclasses.replace(trace, submissions=rows, **place)])
+
+
+@pytest.mark.parametrize(("host", "cores", "wall_s"), [(0, 1, 3), (None, 1, 2), (0, None, 2)])
+def test_a_client_on_the_workers_machine_shares_its_cores(host, cores, wall_s):
+    job = working_meanwhile(made_trace([0.1] * 20, cpu=0.1), 1, client_host=host)
+    assert simulate(job, Pool(1, 1, cores)).wall_s == approx(wall_s, rel=0.1)
+
+
+@pytest.mark.parametrize(("delay_s", "wall_s"), [(0.1, 1.4), (0.0002, 1.0)])
+def test_a_clients_python_starves_a_scheduler_in_its_process(delay_s, wall_s):
+    """Results that the scheduler heard of at once show that the client's code is native."""
+    trace = made_trace([0.02] * 200)
+    tasks = dataclasses.replace(trace.tasks, start=np.maximum(trace.tasks.start - delay_s, 0))
+    job = working_meanwhile(dataclasses.replace(trace, tasks=tasks), 1, client_has_scheduler=True)
+    assert simulate(job, Pool(8)).wall_s == approx(wall_s, rel=0.1)
+
+
 def test_one_slow_first_task_is_no_warm_up():
     for workers in (1, 2):
         assert build_job([in_waves([0.55] + [0.05] * 31, workers)]).steps.warm_idle_s == [0]
@@ -234,6 +283,23 @@ def test_a_first_task_that_others_overtake_on_its_worker_is_no_warm_up():
 def test_tasks_that_took_turns_gain_nothing_from_workers():
     job = build_job([in_waves([0.05] + [0.1] * 29, 2)])
     assert simulate(job, Pool(8)).wall_s == approx(30 * 0.05, rel=0.05)
+
+
+@pytest.mark.parametrize(
+    ("pool", "wall_s"), [(Pool(8), 0.4), (Pool(1, 8), 3.2), (Pool(8, 1, 2), 1.7)]
+)
+def test_work_under_a_workers_own_lock_still_needs_a_core(pool, wall_s):
+    trace = made_trace([0.1] * 32, cpu=0.1, lock=0, lock_held=0.1)
+    job = build_job([dataclasses.replace(trace, locks=(Lock(per_worker=True),))])
+    assert simulate(job, pool).wall_s == approx(wall_s, rel=0.1)
+
+
+def test_a_slow_fetch_beside_free_cores_is_slow_of_itself():
+    trace = made_trace([0.1, 0.1, 0.1], [(0, 2), (1, 2)], nbytes=10**7, worker=[0, 1, 0])
+    slow = Transfers(*map(np.array, ([0.0], [3.0], [10**7], [1], [0])))
+    workers = (Worker("a", 1, cores=2), Worker("b", 1, cores=2))
+    job = build_job([dataclasses.replace(trace, transfers=slow, workers=workers)])
+    assert simulate(job, Pool(2)).wall_s == approx(3.2, rel=0.05)
 
 
 def test_two_pool_sizes_teach_how_a_step_slows():

@@ -79,6 +79,17 @@ def test_format_2_stays_readable():
     assert trace.complete and [step.name for step in trace.steps] == ["churn", "sum"]
     assert trace.tasks.scratch[:2] == pytest.approx(4e7, rel=0.1)
     assert trace.tasks.gil_asked.sum() > 0 and trace.submissions.fetching[-1] > 0
+    added = (trace.tasks.site, trace.submissions.cpu, trace.submissions.core_wait)
+    assert np.isnan(np.concatenate(added)).all()
+    assert trace.client_host is trace.client_has_scheduler is None
+
+
+def test_format_3_stays_readable():
+    trace = load(FORMAT_1.with_name("format-3.trace"))
+    assert trace.complete and [step.name for step in trace.steps] == ["score"]
+    assert trace.tasks.site[0] != trace.tasks.site[1] == trace.tasks.site[2]
+    assert trace.submissions.cpu[-1] == pytest.approx(0.05, abs=0.01)
+    assert (trace.client_host, trace.client_has_scheduler) == (0, True)
 
 
 def test_a_trace_comes_back_as_it_was(trace, tmp_path):
@@ -121,7 +132,7 @@ def array(name, values):
         (lambda: repacked(lambda members: members.pop("tasks/cpu.npy")), "cpu.npy is missing"),
         (lambda: repacked(lambda m: m.update({"header.json": b"[" * 10**5})), "damaged"),
         (lambda: header(format="other"), "not a dasklimits trace"),
-        (lambda: header(version=3), "format 3.*format 2.*Upgrade"),
+        (lambda: header(version=4), "format 4.*format 3.*Upgrade"),
         (lambda: header(rows={**limits.ROWS, "tasks": 10**12}), "limit is 10,000,000"),
         (lambda: header(rows={**limits.ROWS, "edges": 10**12}), "limit is 100,000,000"),
         (lambda: header(rows=limits.ROWS), "8 rows in place of 10,000,000"),

@@ -10,6 +10,9 @@ EXTRAS = f"{NAME}+"  # in a task's metadata, what few tasks have; NAME has its "
 # it is known whether it had started.
 DONE, ERRED, LOST, DATA, WITHDRAWN = range(5)
 
+TRIVIAL_S = 0.0003  # in a long row of tasks this short, the probe reports only some
+PER_WORKER = -1  # the leases of a lock that each worker has its own copy of
+
 # Bits of a task's flags.
 WANTED, FEW_INPUTS, DATA_PRODUCER = 1, 2, 4
 
@@ -22,14 +25,16 @@ TABLES = {
     ),
     "probed": (
         "began:d cpu:f core_wait:f worker_cpu:f native_cpu:f scratch:f "
-        "gil_samples:f gil_held:f gil_watched:f gil_asked:f"
+        "gil_samples:f gil_held:f gil_watched:f gil_asked:f site:f"
     ),
     "inputs": "row:i",
     "releases": "row:i time:d",
     "shuffles": "row:i shard:d shuffled:d",
     "leases": "row:i lock:i lock_wait:f lock_held:f",
     "cancellations": "row:i thread:i duration:f",
-    "submissions": "number:i sent:d received:d ready:d woke:d busy:d fetching:d nbytes:q",
+    "submissions": (
+        "number:i sent:d received:d ready:d woke:d busy:d fetching:d cpu:f core_wait:f nbytes:q"
+    ),
     "parents": "number:i row:i",
     "transfers": "start:d duration:d nbytes:q source:i target:i",
 }
@@ -46,5 +51,5 @@ PACK = {
 NOT_PROBED = PACK["probed"](*[math.nan] * len(columns("probed")))
 
 # A watched client names each graph: update-graph-TIME, then for each recording that covers it
-# MARK token,sent,woke,busy,fetching. Any scheduler accepts such a name, plugin or not.
+# MARK token,sent,woke,busy,fetching,cpu,core_wait. Any scheduler accepts such a name.
 MARK = "|limits:"

@@ -30,7 +30,7 @@ class Log:
     """
 
     def __init__(self, scheduler: Any, client: str, descriptions: dict[str, Any]) -> None:
-        self.client = client
+        self.client, self._scheduler_id = client, scheduler.id
         self.pool = Pool(scheduler, descriptions)
         self.store = Store()
         self.marks: dict[Any, Any] = {}
@@ -57,6 +57,7 @@ class Log:
 
     def header(self) -> dict[str, Any]:
         return {
+            "scheduler": self._scheduler_id,
             "now": time.perf_counter(),
             "active": self.active,
             "opened": self.opened,
@@ -106,7 +107,7 @@ class Log:
         self.unfinished -= 1
         self.arrived += watched is not None
         self.active = time.perf_counter()
-        sent, *times = watched or (received, received, 0.0, 0.0)
+        sent, *times = watched or (received, received, 0.0, 0.0, math.nan, math.nan)
         self.write("submissions", number, sent, received, self.active, *times, nbytes)
 
     def regroup(self) -> None:

@@ -5,26 +5,26 @@ import inspect
 import logging
 import math
 import os
-import socket
+import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
-from pathlib import Path
 from time import perf_counter
 from typing import Any
 from weakref import WeakSet
 
 import distributed.worker
-from distributed import Scheduler, Semaphore, Worker, WorkerPlugin
+from distributed import Scheduler, Worker, WorkerPlugin
 from distributed.core import Status
 from distributed.metrics import context_meter
 from distributed.shuffle._core import ShuffleRun
 from distributed.worker_state_machine import WorkerState
 
 from .layout import EXTRAS, NAME, PACK
+from .locks import main_lease, watch_locks
 from .patches import Patches
 from .sampler import Sampler, Tally
-from .threads import ProcFile, TaskThread, cpu_clock
+from .threads import ProcFile, TaskThread, cpu_clock, current, extras, machine, read_text
 
 logger = logging.getLogger("dasklimits")
 
@@ -32,9 +32,7 @@ _pack = PACK["probed"]
 _UNSEEN = Tally()
 _probes: dict[Any, "Probe"] = {}  # by worker: one process may hold several
 _patches = Patches()
-# Keep this the only threading.local. Python 3.11 deadlocks when its collector frees one while
-# Dask's profiler reads the threads' frames (CPython issue 106883).
-_current = threading.local()
+_patching = threading.Lock()
 
 
 class Probe(WorkerPlugin):
@@ -47,6 +45,7 @@ class Probe(WorkerPlugin):
         self._sampler: Sampler | None = None
         self._threads: WeakSet[TaskThread] = WeakSet()
         self._memory = ProcFile("statm")
+        self._modules = 0  # that were loaded when it last looked for kinds of locks
         try:
             self._start()
         except Exception:
@@ -59,7 +58,8 @@ class Probe(WorkerPlugin):
         self._loop_counted = self._loop_cpu()
         servers = [*Scheduler._instances, *Worker._instances]
         self._alone = not any(s is not worker and s.status != Status.closed for s in servers)
-        self._sampler = Sampler(self._loop_cpu)
+        # Whoever turns Dask's profiler off wants no thread to read another's frames.
+        self._sampler = Sampler(self._loop_cpu, "profile" in worker.periodic_callbacks)
         if not _probes:
             _patch_process()
         _probes[worker] = self
@@ -69,8 +69,9 @@ class Probe(WorkerPlugin):
     def teardown(self, worker: Any) -> None:
         _probes.pop(worker, None)
         self._patches.undo()
-        if not _probes:
-            _patches.undo()
+        with _patching:
+            if not _probes:
+                _patches.undo()
         if self._sampler:
             self._sampler.stop()
         self._memory.close()
@@ -99,13 +100,18 @@ class Probe(WorkerPlugin):
         return sized
 
     def begin(self, key: Any) -> TaskThread:
-        thread = getattr(_current, "own", None)
+        thread = getattr(current, "own", None)
         if thread is None or thread.closed:
-            thread = _current.own = TaskThread(self._loop_cpu, self._memory)
+            thread = current.own = TaskThread(self._loop_cpu, self._memory)
             self._threads.add(thread)
         sampler = self._sampler
         assert sampler
-        _current.thread = thread
+        if len(sys.modules) != self._modules:
+            self._modules = len(sys.modules)
+            with _patching:
+                if _probes:
+                    watch_locks(_patches)
+        current.thread = thread
         thread.begin(key)
         sampler.running.add(thread)
         if sampler.parked:
@@ -116,27 +122,32 @@ class Probe(WorkerPlugin):
         sampler = self._sampler
         assert sampler
         sampler.running.discard(thread)
+        current.thread = None
+        task = self._worker.state.tasks.get(thread.key)
+        if task and not task.metadata and thread.may_pass():
+            return
         cpu, core_wait, unseen = thread.end()
         sampler.finished_cpu += unseen
-        _current.thread = None
         loop = self._loop_cpu()
         loop_cpu, self._loop_counted = max(loop - self._loop_counted, 0.0), loop
-        task = self._worker.state.tasks.get(thread.key)
-        seen, native_cpu, scratch = _UNSEEN, 0.0 if sampler.works else math.nan, math.nan
+        seen, native_cpu = _UNSEEN, 0.0 if sampler.works else math.nan
+        scratch = site = math.nan
         if thread.seen or not thread.trivial:
             seen = sampler.settle(thread, task.prefix if task else "", unseen, loop) or _UNSEEN
-            native_cpu, thread.native_cpu = native_cpu + thread.native_cpu, 0.0
-            scratch = thread.take_scratch()
+            native_cpu, thread.native_cpu = sampler.take_children_cpu() + thread.native_cpu, 0.0
+            scratch, site = thread.take_scratch(), thread.take_site()
         if not self._alone:
             loop_cpu = native_cpu = scratch = math.nan
         # Dask walks through each message to weigh it, so the usual report is one flat value.
         metadata = task.metadata if task else {}
         metadata[NAME] = _pack(
             thread.start, cpu, core_wait, loop_cpu, native_cpu, scratch,
-            seen.samples, seen.held, seen.watched, seen.asked,
+            seen.samples, seen.held, seen.watched, seen.asked, site,
         )  # fmt: skip
+        if (leases := thread.extras.pop("leases", None)) and (lease := main_lease(leases)):
+            thread.extras["lease"] = lease
         if thread.extras:
-            metadata[EXTRAS], thread.extras = _summarise(thread.extras), {}
+            metadata[EXTRAS], thread.extras = thread.extras, {}
         elif EXTRAS in metadata:  # of an earlier attempt
             del metadata[EXTRAS]
 
@@ -149,8 +160,6 @@ def _patch_process() -> None:
     # A plugin's transition hook would be called several times for every task.
     for start in ("executing", "long-running"):
         _patches.wrap(WorkerState._TRANSITIONS_TABLE, (start, "released"), _telling_of_cancels)
-    _patches.wrap(Semaphore, "acquire", _timing_acquire)
-    _patches.wrap(Semaphore, "release", _timing_release)
     _patches.wrap(ShuffleRun, "add_partition", _weighing_shards)
     _patches.wrap(ShuffleRun, "get_output_partition", _noting_partition)
 
@@ -185,59 +194,13 @@ def _telling_of_cancels(release: Callable[..., Any]) -> Callable[..., Any]:
     return told
 
 
-def _extras() -> dict[str, Any]:
-    """Where to note something about the calling thread's task."""
-    thread = getattr(_current, "thread", None)
-    return thread.extras if thread else {}
-
-
-def _lease(semaphore: Any) -> dict[str, Any]:
-    identity = (str(semaphore.name), int(semaphore.max_leases))
-    leases = _extras().setdefault("leases", {})
-    return leases.setdefault(identity, {"wait": 0.0, "held": 0.0, "since": []})
-
-
-def _timing_acquire(acquire: Callable[..., Any]) -> Callable[..., Any]:
-    def timed(self: Any, *args: Any, **kwargs: Any) -> Any:
-        asked = perf_counter()
-        acquired = acquire(self, *args, **kwargs)
-        lease, now = _lease(self), perf_counter()
-        lease["wait"] += now - asked
-        if acquired is True:
-            lease["since"].append(now)
-        return acquired
-
-    return timed
-
-
-def _timing_release(release: Callable[..., Any]) -> Callable[..., Any]:
-    def timed(self: Any, *args: Any, **kwargs: Any) -> Any:
-        released = release(self, *args, **kwargs)
-        lease = _lease(self)
-        if lease["since"]:
-            since = lease["since"].pop()
-            lease["held"] += 0.0 if lease["since"] else perf_counter() - since
-        return released
-
-    return timed
-
-
-def _summarise(extras: dict[str, Any]) -> dict[str, Any]:
-    if leases := extras.pop("leases", None):
-        for lease in leases.values():
-            lease["held"] += perf_counter() - lease["since"][0] if lease["since"] else 0.0
-        identity, lease = max(leases.items(), key=lambda item: item[1]["held"])
-        extras["lease"] = (*identity, lease["wait"], lease["held"])
-    return extras
-
-
 def _weighing_shards(add_partition: Callable[..., Any]) -> Callable[..., Any]:
     def weighed(*args: Any, **kwargs: Any) -> Any:
-        extras = _extras()
+        noted = extras()
 
         def count(label: Any, value: float, unit: str) -> None:
             if label == "p2p-shards" and unit == "bytes":
-                extras["shuffled"] = extras.get("shuffled", 0.0) + float(value)
+                noted["shuffled"] = noted.get("shuffled", 0.0) + float(value)
 
         with context_meter.add_callback(count):
             return add_partition(*args, **kwargs)
@@ -249,7 +212,7 @@ def _noting_partition(get_output: Callable[..., Any]) -> Callable[..., Any]:
     def noted(self: Any, partition_id: Any, *args: Any, **kwargs: Any) -> Any:
         with suppress(TypeError, ValueError):
             many = isinstance(partition_id, tuple)
-            _extras()["partition"] = tuple(map(int, partition_id)) if many else int(partition_id)
+            extras()["partition"] = tuple(map(int, partition_id)) if many else int(partition_id)
         return get_output(self, partition_id, *args, **kwargs)
 
     return noted
@@ -258,8 +221,7 @@ def _noting_partition(get_output: Callable[..., Any]) -> Callable[..., Any]:
 def _describe(worker: Any, alone: bool) -> dict[str, Any]:
     affinity = getattr(os, "sched_getaffinity", None)
     return {
-        # Containers on one machine share its kernel, and so its boot id.
-        "machine": _read("/proc/sys/kernel/random/boot_id") or socket.gethostname(),
+        "machine": machine(),
         "cores": len(affinity(0)) if affinity else os.cpu_count(),
         "quota": _cpu_quota(),
         "alone": alone,
@@ -270,14 +232,7 @@ def _describe(worker: Any, alone: bool) -> dict[str, Any]:
 
 def _cpu_quota() -> float | None:
     """The container's limit in cores, under either version of cgroups."""
-    words = _read("/sys/fs/cgroup/cpu.max").split() or [
-        _read(f"/sys/fs/cgroup/cpu/cpu.cfs_{name}_us") for name in ("quota", "period")
+    words = read_text("/sys/fs/cgroup/cpu.max").split() or [
+        read_text(f"/sys/fs/cgroup/cpu/cpu.cfs_{name}_us") for name in ("quota", "period")
     ]
     return int(words[0]) / int(words[1]) if all(map(str.isdigit, words)) else None
-
-
-def _read(path: str) -> str:
-    try:
-        return Path(path).read_text().strip()
-    except OSError:
-        return ""

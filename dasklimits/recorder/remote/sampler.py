@@ -1,5 +1,7 @@
 """Samples of what a worker's tasks do: with the GIL, with memory, and in other threads."""
 
+import gc
+import math
 import random
 import sys
 import threading
@@ -7,6 +9,7 @@ import time
 from collections import deque
 from collections.abc import Callable
 from dataclasses import dataclass
+from types import FrameType
 
 from . import threads
 from .threads import TaskThread
@@ -20,6 +23,7 @@ _BRIEF_S = 0.003
 _HOLD_US = 100
 _HOLD_SHARE = 0.4  # of the samples that find a task in native code
 _MOST_STEPS = 1000
+_INSPECTING_SHARE = 0.005  # of the time, at most, as a large heap or a deep stack is slow to read
 
 
 @dataclass
@@ -42,17 +46,19 @@ class Sampler:
 
     works = sys.platform == "linux"
 
-    def __init__(self, loop_cpu: Callable[[], float]) -> None:
+    def __init__(self, loop_cpu: Callable[[], float], may_read_frames: bool) -> None:
         self.running: set[TaskThread] = set()
         self.finished_cpu = 0.0  # of tasks that ended since the last sample
         self.parked = True
+        self._next_inspection = self._children_cpu = 0.0
         self._ended: deque[tuple[str, float, float, float]] = deque(maxlen=64)
         self._carried: dict[str, Tally] = {}  # by step
-        self._loop_cpu = loop_cpu
+        self._loop_cpu, self._may_read_frames = loop_cpu, may_read_frames
         self._random = random.Random(0).random
         self._wake = threading.Event()
         self._stopped = False
         if self.works:
+            self.take_children_cpu()
             threading.Thread(target=self._run, name="dasklimits-sampler", daemon=True).start()
 
     def wake(self) -> None:
@@ -62,6 +68,14 @@ class Sampler:
     def stop(self) -> None:
         self._stopped = True
         self._wake.set()
+
+    def take_children_cpu(self) -> float:
+        """Of the programs that tasks have run to their end since the last call."""
+        if not self.works:
+            return math.nan
+        before = self._children_cpu
+        self._children_cpu = sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
+        return max(self._children_cpu - before, 0.0)
 
     def settle(self, thread: TaskThread, step: str, unseen: float, loop: float) -> Tally | None:
         """The samples that a task reports as it ends, given the loop's CPU clock."""
@@ -118,6 +132,8 @@ class Sampler:
                 thread.native_cpu += max(0.0, others - before - in_tasks) / len(used)
                 thread.seen = thread.seen or Tally()
                 thread.weigh(alone=len(used) == 1)
+            if used and due > self._next_inspection:
+                self._inspect([thread for thread in used if due - thread.start > _BRIEF_S])
             if held:
                 # The wait was the holder's time too, as far as the tasks were on a core for it.
                 self._count_held(used, due, 1 + max(0.0, min(late, in_tasks - nap)) / PERIOD_S)
@@ -129,6 +145,19 @@ class Sampler:
             idle = 0 if used or finished else idle + 1
             # A sample costs as much as many brief tasks, and teaches little about them.
             period = PERIOD_S * (5 if finished and max(lengths, default=0) < _BRIEF_S else 1)
+
+    def _inspect(self, running: list[TaskThread]) -> None:
+        """Where the tasks are in their code, and how many objects they keep."""
+        if not running:
+            return
+        began = time.thread_time()
+        for thread, frame in _frames(running) if self._may_read_frames else ():
+            if thread in self.running:
+                thread.locate(frame)
+        if len(self.running) == 1:
+            running[0].count_objects()
+        cost = time.thread_time() - began
+        self._next_inspection = time.perf_counter() + cost / _INSPECTING_SHARE
 
     def _count_held(self, used: dict[TaskThread, float], due: float, weight: float) -> None:
         """The tasks that ran when the sampler woke share the sample, by their CPU time."""
@@ -171,3 +200,17 @@ class Sampler:
             used[thread] = max(0.0, now - thread.counted)
             thread.counted = now
         return used
+
+
+def _frames(running: list[TaskThread]) -> list[tuple[TaskThread, FrameType | None]]:
+    """Python 3.11 can deadlock if it collects garbage during this call (CPython issue 106883)."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        frames = sys._current_frames()
+    finally:
+        if collecting:
+            gc.enable()
+    # This call's own frame would close a cycle, which would keep every thread's variables alive.
+    del frames[threading.get_ident()]
+    return [(thread, frames.get(thread.ident)) for thread in running]

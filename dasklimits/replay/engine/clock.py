@@ -18,7 +18,10 @@ KIND_BITS = 5
     CPU_DONE,
     STALLED,
     THROTTLED,
+    LOCK_GIVEN,
+    LOCKED_CPU_DONE,
     LOCK_DONE,
+    CLIENT_DONE,
     # These end a piece of work on the scheduler's loop ...
     GRAPH_READ,
     RESULTS_READ,
@@ -28,9 +31,10 @@ KIND_BITS = 5
     INPUTS_READ,
     TASK_ENDED,
     CHORE_DONE,
-) = range(19)
+) = range(22)
 
 SWITCH_INTERVAL_S = 0.005  # sys.getswitchinterval()
+STARVED_S = 0.2  # a batch takes a scheduler behind pure Python some 40 turns of the GIL
 JITTER = 0.6  # of a brief cost, either way
 BRIEF_S = 0.003
 TIMER_SLACK_S = 0.001  # epoll rounds a time-out up to a whole millisecond
@@ -131,7 +135,11 @@ def send(s: State, channel: int, kind: int, t: int) -> None:
     s.tasks[t].next_message = NONE
     if stream.last == NONE or stream.spacing_s == 0:
         arrival = stream.flush + world.latency_s + 1e-9
-        at(s, arrival + gil_wait_s(s, s.tasks[t].worker), kind, t)
+        arrival += gil_wait_s(s, s.tasks[t].worker)
+        if kind == RESULTS_SENT and world.python_from < arrival < world.python_until:
+            arrival = min(max(arrival, world.starved_until) + STARVED_S, world.python_until)
+            world.starved_until = arrival
+        at(s, arrival, kind, t)
     else:
         s.tasks[stream.last].next_message = t
     stream.last = t

@@ -1,6 +1,6 @@
 """The main loop: take the next event by either clock, and hand it to its rule."""
 
-from dasklimits.replay.engine import clock, running, scheduler, stealing, worker
+from dasklimits.replay.engine import client, clock, running, scheduler, stealing, worker
 from dasklimits.replay.engine.data import add_replica
 from dasklimits.replay.engine.heaps import pop_event
 from dasklimits.replay.engine.state import IN_MEMORY, NEVER, NONE, State
@@ -12,7 +12,7 @@ def run(s: State) -> None:
     world = s.world[0]
     place_data(s)
     for c in range(world.clients):
-        scheduler.submit_next(s, c)
+        client.go_on(s, c)
     if world.next_steal < NEVER:
         clock.at(s, world.next_steal, clock.STEAL_TIMER, 0)
     while s.wall_events[0] or s.cpu_events[0]:
@@ -86,13 +86,19 @@ def handle(s: State, kind: int, subject: int) -> None:
         running.stall(s, subject)
     elif kind == clock.THROTTLED:
         running.take_lock(s, subject)
+    elif kind == clock.LOCK_GIVEN:
+        running.use_lock(s, subject)
+    elif kind == clock.LOCKED_CPU_DONE:
+        running.leave_lock(s, subject)
     elif kind == clock.LOCK_DONE:
         running.stop(s, subject)
     elif kind == clock.GRAPH_SENT:
         row = s.clients[subject].row
         clock.serve(s, world.workers, s.submissions[row].unpack_s, clock.GRAPH_READ, row)
         s.clients[subject].row += 1
-        scheduler.submit_next(s, subject)
+        client.go_on(s, subject)
+    elif kind == clock.CLIENT_DONE:
+        client.end_work(s, subject)
     elif kind == clock.GRAPH_READ:
         clock.served(s, world.workers)
         scheduler.accept_graph(s, subject)

@@ -6,6 +6,8 @@ from dasklimits.replay.engine.clock import (
     CPU_DONE,
     GIL_DONE,
     LOCK_DONE,
+    LOCK_GIVEN,
+    LOCKED_CPU_DONE,
     STALLED,
     SWITCH_INTERVAL_S,
     TASK_ENDED,
@@ -28,6 +30,7 @@ REFILL_S = 0.0015  # only so much of a task runs on cold caches
 WAKING_S = 0.0001  # of a thread that has waited for the GIL
 LEAST_STALL_S = 0.0002
 THRASHING_S = 0.00003
+PASSING_S = 0.00001  # of the GIL, from one core to another
 
 
 def misplaced(s: State, t: int) -> bool:
@@ -62,8 +65,8 @@ def take_gil(s: State, t: int) -> None:
     task.cpu_s *= factor
     side_by_side = world.cores > 1.5 * world.workers
     if task.stretch_s < THRASHING_S and s.workers[task.worker].running > 1 and side_by_side:
-        # Threads that run side by side and pass the GIL this often do no better than one.
-        task.gil_s += task.cpu_s * task.width
+        # Threads that run side by side and pass the GIL this often do worse than one.
+        task.gil_s += task.cpu_s * task.width * (1 + PASSING_S / task.stretch_s)
         task.cpu_s = 0.0
     task.allowed_by = allowed_by(s, task.worker, task.gil_s + task.cpu_s * task.width)
     if task.gil_s == 0:
@@ -149,11 +152,26 @@ def take_lock(s: State, t: int) -> None:
         stop(s, t)
         return
     first = best = task.lock * world.most_leases
-    for lease in range(first, first + world.most_leases):
-        if s.leases[lease] < s.leases[best]:
-            best = lease
-    s.leases[best] = max(s.leases[best], world.now) + task.locked_s
-    at(s, s.leases[best], LOCK_DONE, t)
+    if task.own_lock:
+        best += task.worker
+    else:
+        for lease in range(first, first + world.most_leases):
+            if s.leases[lease] < s.leases[best]:
+                best = lease
+    given = max(s.leases[best], world.now)
+    task.allowed_by = s.leases[best] = given + task.locked_s
+    at(s, given, LOCK_GIVEN, t)
+
+
+def use_lock(s: State, t: int) -> None:
+    world, task = s.world[0], s.tasks[t]
+    world.on_cpu += 1
+    at_cpu(s, world.cpu_clock + task.locked_s * task.locked_cpu, LOCKED_CPU_DONE, t)
+
+
+def leave_lock(s: State, t: int) -> None:
+    s.world[0].on_cpu -= 1
+    at(s, max(s.world[0].now, s.tasks[t].allowed_by), LOCK_DONE, t)
 
 
 def stop(s: State, t: int) -> None:

@@ -12,6 +12,9 @@ NEVER = float("inf")
 # Task.state
 WAITING, QUEUED, SENT, FETCHING, READY, RUNNING, FINISHED, IN_MEMORY = range(8)
 
+# Client.stage
+BEFORE_WAIT, AT_WAIT, AFTER_WAIT = range(3)
+
 # A task is stolen at most this often, which bounds the number of replicas and events.
 MOST_STEALS = 3
 SHUFFLE_COMMS = 10  # distributed.p2p.comm.concurrency
@@ -46,7 +49,9 @@ class Task:
     appetite: float
     scratch: float
     lock: int
+    own_lock: bool  # to each worker
     locked_s: float
+    locked_cpu: float
     setup_s: float
     shuffled: float
     shuffle_outputs: int
@@ -55,7 +60,7 @@ class Task:
     start: float
     stop: float
     gil_mark: float  # its worker's `gil_held_s`, when its native code last went on
-    allowed_by: float  # its worker's CPU quota
+    allowed_by: float  # its worker's CPU quota, and then its lock
     fetched: float
     fetching_bytes: float
     steals: int
@@ -112,7 +117,7 @@ class Worker:
 
 @dataclass(slots=True)
 class Loop:
-    """A queue of CPU work, done one piece at a time: the workers', the scheduler's, then links."""
+    """CPU work, done one piece at a time: the workers', the scheduler's, links, clients."""
 
     free: float
     pending: int
@@ -164,7 +169,10 @@ class Submission:
     source: int  # the worker that has it
     think_s: float
     batch_s: float
+    cpu_share: float
+    gil_share: float
     fetch_turns: float
+    asks: int  # workers, for the results that it fetches
     lag_s: float
     unpack_s: float
     first_task: int  # of State.submitted
@@ -179,7 +187,9 @@ class Client:
     last_row: int
     sent: float
     flush: float  # of its stream to the scheduler
+    stage: int  # of its row
     blocked: bool
+    due: float  # when the work that it is at would end on a core of its own
     had: float
     took: float  # its latest batch of results
     turn: int  # of State.turns
@@ -210,6 +220,9 @@ class World:
     steal_interval_s: float
     next_steal: float
     last_change: float
+    python_from: float  # a client in the scheduler's process holds the GIL
+    python_until: float
+    starved_until: float  # the scheduler has results to read meanwhile
     balanced: bool
     random: int
     warm_steps: int
@@ -232,6 +245,7 @@ class World:
     fetch_cpu_s: float
     fetch_key_s: float
     shard_s: float
+    gather_s: float
     connect_s: float
     fetch_byte_s: float
     fresh_byte_s: float
