@@ -19,7 +19,7 @@ import click
 
 from benchmarks import baselines
 from benchmarks.accuracy_pools import on_compose, on_fresh, on_warm
-from benchmarks.jobs import cpu, cpu_hard, futures, graphs, hard, late, late_cpu
+from benchmarks.jobs import clients, cpu, cpu_hard, futures, graphs, hard, late, late_cpu
 from dasklimits.analysis.sizing import size_pool
 from dasklimits.analysis.study import Study
 from dasklimits.replay import Pool, build_job, forecast
@@ -41,8 +41,8 @@ class Suite:
 
 
 SUITES = {
-    "sleeping": Suite(graphs.JOBS | futures.JOBS | hard.JOBS, LARGE),
-    "cpu": Suite(cpu.JOBS | cpu_hard.JOBS, SMALL, ((2, 1), (1, 1)), cpu=True),
+    "sleeping": Suite(clients.JOBS | graphs.JOBS | futures.JOBS | hard.JOBS, LARGE),
+    "cpu": Suite(clients.CPU | cpu.JOBS | cpu_hard.JOBS, SMALL, ((2, 1), (1, 1)), cpu=True),
     "compose": Suite(cpu.QUOTA, THROTTLED, runner=on_compose),
     "fresh": Suite(graphs.FRESH, ((1, 4), (4, 1), (8, 1), (4, 4)), runner=on_fresh),
     "late-sleeping": Suite(late.JOBS, LARGE),
@@ -54,7 +54,7 @@ SUITES = {
 def measure(suite, folder, repeat):
     """A job's recording falls among its real runs, so both meet the machine at a like speed."""
     folder.mkdir(parents=True, exist_ok=True)
-    runs = {name: {} for name in suite.jobs}
+    runs = {}
     first = [(pool, False) for pool in suite.pools if pool not in suite.recorded_on]
     later = [(pool, False) for pool in suite.pools * repeat]
     for turn in first:
@@ -70,8 +70,8 @@ def measure(suite, folder, repeat):
                 if recorded:
                     run_on[pool](job, folder / f"{name}.{label}.trace")
                 else:
-                    runs[name].setdefault(label, []).append(run_on[pool](job))
-    (folder / "runs.json").write_text(json.dumps(runs))
+                    runs.setdefault(name, {}).setdefault(label, []).append(run_on[pool](job))
+            (folder / "runs.json").write_text(json.dumps(runs))
 
 
 def score(suite, folder):

@@ -2,9 +2,13 @@
 
 import heapq
 import random
+import subprocess
+import sys
+import tempfile
 
 import dask
 import dask.array as da
+import dask.dataframe as dd
 import numpy as np
 import pandas as pd
 from distributed import as_completed
@@ -61,7 +65,37 @@ def quick_python(client):
     client.gather(client.map(python_loop, [100_000] * 400, pure=False))
 
 
+def convert(count):
+    subprocess.run([sys.executable, "-S", "-c", f"sum(range({count}))"], check=True)
+
+
+def other_programs(client):
+    client.gather(client.map(convert, [2_000_000] * 24, pure=False))
+
+
+def records(count):
+    return [{"id": i, "name": f"meter {i}"} for i in range(count)]
+
+
+def matched(left, right):
+    return sum(a["name"] == b["name"] for a, b in zip(left, right, strict=True))
+
+
+def python_objects(client):
+    parts = [dask.delayed(records, pure=False)(40_000) for _ in range(24)]
+    dask.compute(*[dask.delayed(matched)(parts[i], parts[i - 5]) for i in range(24)])
+
+
+def parquet_round_trip(client):
+    with tempfile.TemporaryDirectory() as folder:
+        frame(16, 0, rows=400_000).to_parquet(folder)
+        dd.read_parquet(folder).groupby("k").v.sum().compute()
+
+
 JOBS = by_name(
+    other_programs,
+    python_objects,
+    parquet_round_trip,
     routes,
     large_blocks,
     many_small_arrays,

@@ -1,5 +1,6 @@
 """Sleeping jobs in which Dask's own costs, or large data, decide the time on a large pool."""
 
+import asyncio
 import random
 import time
 
@@ -10,6 +11,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 from distributed import Semaphore, as_completed, wait
+from xarray.backends.locks import HDF5_LOCK, NETCDFC_LOCK
 
 from benchmarks.jobs.parts import by_name, frame, named, nap, neighbours, slowly, task, tree
 
@@ -34,7 +36,8 @@ def rechunked(client):
 
 
 def sorted_frame(client):
-    t = frame(20, 0.05).set_index("v")
+    # Dask would reuse the quantiles of an equal frame, and so skip half of every later run.
+    t = frame(20, 0.05 + random.random() / 1e6).set_index("v")
     t.map_partitions(slowly, 0.06, meta=t._meta).k.sum().compute()
 
 
@@ -158,7 +161,27 @@ def batches_of_results(client):
         time.sleep(0.008)
 
 
+async def fetch_page(seconds):
+    await asyncio.sleep(seconds)
+
+
+def coroutine_tasks(client):
+    client.gather(client.map(fetch_page, [0.05] * 64, pure=False))
+
+
+def locked_read(block):
+    with HDF5_LOCK, NETCDFC_LOCK:
+        time.sleep(0.04 * bool(block.size))
+    return slowly(block, 0.02)
+
+
+def netcdf_reads(client):
+    da.ones(6400, chunks=100).map_blocks(locked_read, dtype=float).mean().compute()
+
+
 JOBS = by_name(
+    netcdf_reads,
+    coroutine_tasks,
     distinct_keys,
     star_join,
     top_sellers,
