@@ -1,8 +1,10 @@
 """Jobs written after the replay's model was frozen. Tune nothing to them: add new ones instead."""
 
+import functools
 import random
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import dask
@@ -11,6 +13,7 @@ import dask.bag as db
 import numpy as np
 import xarray as xr
 from distributed import (
+    Event,
     as_completed,
     wait,
 )
@@ -20,6 +23,7 @@ from benchmarks.jobs.parts import (
     frame,
     named,
     nap,
+    python_loop,
     random_graph,
     slowly,
     task,
@@ -255,7 +259,107 @@ def staggered_chains(client):
     dask.compute(*ends)
 
 
+def announce(event, seconds):
+    time.sleep(seconds)
+    Event(event).set()
+
+
+def waits_for_events(client):
+    rng, run = random.Random(61), time.time()
+    for turn in range(2):
+        names = [f"{run}-{turn}-{i}" for i in range(22)]
+        running = client.map(announce, names, [rng.uniform(0.04, 0.1) for _ in names])
+        for name in names:
+            Event(name, client=client).wait()
+        del running
+
+
+def builds_the_next_request(client):
+    running = []
+    for _ in range(3):
+        running += client.map(named(nap, "simulate"), [0.06] * 20, pure=False)
+        python_loop(1_500_000)
+    wait(running)
+
+
+def large_files_first(client):
+    sizes = [0.6, 0.55] + [0.1] * 8 + [0.03] * 50
+    dask.compute(*[task("parse", size) for size in sizes])
+
+
+@functools.lru_cache(maxsize=1)
+def dictionary(run):
+    time.sleep(0.3)
+
+
+def translate(run, seconds):
+    dictionary(run)
+    time.sleep(seconds)
+
+
+def cached_lookup(client):
+    rng = random.Random(62)
+    durations = [rng.uniform(0.02, 0.08) for _ in range(60)]
+    client.gather(client.map(translate, [time.time()] * 60, durations))
+
+
+class SlowStore:
+    shape, dtype, ndim = (4800,), np.dtype(float), 1
+
+    def __getitem__(self, where):
+        return slowly(np.zeros(self.shape)[where], 0.035)
+
+
+def locked_store(client):
+    x = da.from_array(SlowStore(), chunks=100, lock=True, name=False, meta=np.empty(0))
+    x.map_blocks(slowly, 0.04, dtype=float).sum().compute()
+
+
+def commits_each_batch(client):
+    for batch in as_completed(client.map(nap, [0.07] * 56, pure=False)).batches():
+        time.sleep(0.012 + 0.002 * len(batch))
+
+
+def two_tenants(client):
+    def tenant(widths):
+        for width in widths:
+            client.compute(
+                tree("roll", 0.03, [task("scan", 0.05) for _ in range(width)], 5)
+            ).result()
+
+    with ThreadPoolExecutor(2) as threads:
+        list(threads.map(tenant, [(20, 10), (8, 8, 14)]))
+
+
+def urgent_first(client):
+    routine = client.map(named(nap, "routine"), [0.05] * 50, pure=False)
+    for _ in range(3):
+        client.gather(client.map(named(nap, "urgent"), [0.06] * 4, priority=10, pure=False))
+    wait(routine)
+
+
+def rolling_mean(client):
+    table = frame(24, 0.08).v.rolling(10).mean()
+    table.map_partitions(slowly, 0.05, meta=table._meta).max().compute()
+
+
+def bag_product(client):
+    left = db.range(40, npartitions=8).map_partitions(slowly, 0.08)
+    pairs = left.product(db.range(20, npartitions=5)).map_partitions(list)
+    pairs.map_partitions(slowly, 0.06).count().compute()
+
+
 JOBS = by_name(
+    waits_for_events,
+    builds_the_next_request,
+    large_files_first,
+    cached_lookup,
+    locked_store,
+    commits_each_batch,
+    two_tenants,
+    urgent_first,
+    rolling_mean,
+    bag_product,
     monthly_totals,
     repartitioned,
     unique_visitors,

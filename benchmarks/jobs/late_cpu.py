@@ -5,6 +5,7 @@ import hashlib
 import io
 import operator
 import random
+import subprocess
 import time
 from collections import Counter
 from fractions import Fraction
@@ -129,7 +130,29 @@ def throttled_mix(client):
     client.gather(client.map(numpy_loop, [40] * 20, read))
 
 
+def gzip_size(seed):
+    data = np.random.default_rng(seed).integers(0, 32, 1_200_000, np.uint8).tobytes()
+    return len(subprocess.run(["gzip", "-c"], input=data, capture_output=True, check=True).stdout)
+
+
+def shell_tool(client):
+    client.gather(client.map(gzip_size, range(24), pure=False))
+
+
+def merges_as_they_come(client):
+    for _ in as_completed(client.map(checksum, [100] * 32, pure=False), with_results=True):
+        count_rows(1)
+
+
+def sorted_chunks(client):
+    x = da.random.default_rng(11).random(24 * 1_000_000, chunks=1_000_000)
+    da.histogram(x.map_blocks(np.sort, dtype=float), bins=100, range=(0, 1))[0].compute()
+
+
 JOBS = by_name(
+    shell_tool,
+    merges_as_they_come,
+    sorted_chunks,
     csv_rows,
     linear_systems,
     half_idle,
