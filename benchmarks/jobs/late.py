@@ -338,8 +338,8 @@ def urgent_first(client):
     wait(routine)
 
 
-def rolling_mean(client):
-    table = frame(24, 0.08).v.rolling(10).mean()
+def row_differences(client):
+    table = frame(24, 0.08).v.diff()
     table.map_partitions(slowly, 0.05, meta=table._meta).max().compute()
 
 
@@ -358,7 +358,7 @@ JOBS = by_name(
     commits_each_batch,
     two_tenants,
     urgent_first,
-    rolling_mean,
+    row_differences,
     bag_product,
     monthly_totals,
     repartitioned,

@@ -101,12 +101,13 @@ def _taking_one(take: Callable[..., Any]) -> Callable[..., Any]:
 
 def _taking_several(take: Callable[..., Any]) -> Callable[..., Any]:
     def paired(completed: Any) -> Any:
+        blocks = completed.queue.empty()  # else the caller may be one that must never wait
         _in_a_batch.add(id(completed))
         try:
             batch = take(completed)
         finally:
             _in_a_batch.discard(id(completed))
-        if len(batch) == 1 and any(watch.wants_a_pair() for watch in _watches):
+        if blocks and len(batch) == 1 and any(watch.wants_a_pair() for watch in _watches):
             batch += _one_more(completed)
         return batch
 

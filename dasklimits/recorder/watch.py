@@ -36,6 +36,7 @@ class Watch:
         self._queued_before = self._home_queue.second_number()
         self._clients: set[str] = set()
         self._blind = False
+        self._on_a_loop = False  # whose CPU time may be the scheduler's too
         self._busy = 0.0  # of the stretches before this one
         self._waits: list[Wait] | None = []  # None after a wait that names no task
         self._start = time.perf_counter()
@@ -60,7 +61,8 @@ class Watch:
         self._resume(now)
         woke, busy, cpu, core_wait = self._stretch(now)
         hooks.remove(self)
-        self._home_queue.close()
+        with self._lock:
+            self._home_queue.close()
         end = now - self._paused_after_waking
         singly = self.batch_sizes[1] > 10 and self.batch_sizes.total() < self.batch_sizes[1] + 2
         last = (min(woke, end), busy, self._fetched, cpu, core_wait)
@@ -102,6 +104,7 @@ class Watch:
             self._resume(now)
             if not self.graphs:
                 self._thread = threading.get_ident()
+            self._on_a_loop |= client.asynchronous
             self._blind |= client.asynchronous or threading.get_ident() != self._thread
             woke, busy, cpu, core_wait = self._stretch(now)
             times = (now + link.offset, woke + link.offset, busy, self._fetched, cpu, core_wait)
@@ -122,12 +125,13 @@ class Watch:
         if thread != self._home:  # whose turn comes at the end, for the last stretch alone
             with suppress(OSError):
                 self._cpu_before[self._home] = max(self._cpu_before[self._home], self._home_cpu())
+        spent = (math.nan, math.nan) if self._on_a_loop else (used, queued)
         if not self.graphs:
-            return -math.inf, elapsed, used, queued
+            return -math.inf, elapsed, *spent
         if self._blind or self._others_waited or thread != self._thread:
             self._woke, self._waits = now, None
-            return now, min(used, elapsed), used, queued
-        return self._woke, min(max(0.0, elapsed - self._waited), elapsed), used, queued
+            return now, min(used, elapsed), *spent
+        return self._woke, min(max(0.0, elapsed - self._waited), elapsed), *spent
 
     def waited(
         self, began: float, ended: float, keys: Sequence[Any] | None = None, any_order: bool = False

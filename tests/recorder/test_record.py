@@ -273,6 +273,7 @@ def test_an_asynchronous_client(pool):
     trace = asyncio.run(job())
     graphs = trace.submissions
     assert trace.complete and len(trace.tasks) == 2 and graphs.woke[1] == graphs.sent[1]
+    assert np.isnan(graphs.cpu).all()
 
 
 def test_the_probe_tells_python_from_numpy_from_sleep_and_sees_other_threads(
