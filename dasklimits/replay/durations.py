@@ -96,11 +96,11 @@ def own_costs(trace: Trace, quota: float | None) -> Costs:
         stretch_s=stretch,
         appetite=appetite,
         scratch=scratch,
-        lock=tasks.lock.copy(),
+        lock=_locks(trace),
         locked_s=np.zeros(len(cpu)),
         locked_cpu=np.zeros(len(cpu)),
     )
-    for _, rows in groups_of(tasks.lock):
+    for _, rows in groups_of(costs.lock):
         # The shortest wait is the cost of asking, which no pool avoids.
         asking_s = lock_wait[rows].min() if len(rows) > 1 else 0.0
         costs.idle_s[rows] += asking_s
@@ -108,6 +108,16 @@ def own_costs(trace: Trace, quota: float | None) -> Costs:
         held_s *= 1 - core_wait[rows] / np.maximum(duration - lock_wait, 1e-9)[rows]
         hold(costs, rows, held_s + asking_s / 2)
     return costs
+
+
+def _locks(trace: Trace) -> Ints:
+    """A lock that a module makes as it is imported has another name on each worker."""
+    lock, worker = trace.tasks.lock.copy(), trace.tasks.worker
+    local = np.array([*(bool(each.per_worker) for each in trace.locks), False])[lock]
+    mains = [np.bincount(lock[rows]).argmax() for _, rows in groups_of(np.where(local, worker, -1))]
+    own = [main for main in mains if np.ptp(worker[lock == main]) == 0]
+    lock[np.isin(lock, own)] = own[:1] or 0
+    return lock
 
 
 def hold(costs: Costs, rows: Ints, seconds: Floats) -> None:

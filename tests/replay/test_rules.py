@@ -294,6 +294,13 @@ def test_work_under_a_workers_own_lock_still_needs_a_core(pool, wall_s):
     assert simulate(job, pool).wall_s == approx(wall_s, rel=0.1)
 
 
+def test_a_modules_lock_is_one_lock_whatever_each_worker_calls_it():
+    trace = in_waves([0.1] * 32, 2)
+    tasks = dataclasses.replace(trace.tasks, lock=trace.tasks.worker, lock_held=np.full(32, 0.1))
+    job = build_job([dataclasses.replace(trace, tasks=tasks, locks=(Lock(per_worker=True),) * 2)])
+    assert simulate(job, Pool(1, 8)).wall_s == approx(3.2, rel=0.05)
+
+
 def test_a_slow_fetch_beside_free_cores_is_slow_of_itself():
     trace = made_trace([0.1, 0.1, 0.1], [(0, 2), (1, 2)], nbytes=10**7, worker=[0, 1, 0])
     slow = Transfers(*map(np.array, ([0.0], [3.0], [10**7], [1], [0])))

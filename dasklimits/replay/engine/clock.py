@@ -37,6 +37,7 @@ SWITCH_INTERVAL_S = 0.005  # sys.getswitchinterval()
 STARVED_S = 0.2  # a batch takes a scheduler behind pure Python some 40 turns of the GIL
 JITTER = 0.6  # of a brief cost, either way
 BRIEF_S = 0.003
+SCATTERED_S = 0.05  # longer work of a loop is one piece, such as an import, and stays warm
 TIMER_SLACK_S = 0.001  # epoll rounds a time-out up to a whole millisecond
 
 
@@ -72,7 +73,7 @@ def serve(s: State, owner: int, cost_s: float, kind: int, subject: int) -> None:
         world.looping += 1
     loop.pending += 1
     if owner < world.workers:
-        cost_s = jittered(world, cost_s + cold_s(world, cost_s))
+        cost_s = jittered(world, cost_s + cold_s(world, min(cost_s, SCATTERED_S)))
         spend(s, owner, cost_s)
     elif owner == world.workers:  # a crowded scheduler reads more at each turn, and stays warm
         cost_s = jittered(world, cost_s)
