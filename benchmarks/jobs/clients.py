@@ -37,6 +37,14 @@ def prepares_each(client):
     client.gather(running)
 
 
+def builds_the_next_request(client):
+    running = []
+    for _ in range(3):
+        running += client.map(named(nap, "simulate"), [0.06] * 20, pure=False)
+        python_loop(1_500_000)
+    wait(running)
+
+
 def request_threads(client):
     def session(_):
         for _ in range(6):
@@ -124,6 +132,7 @@ JOBS = by_name(
     numpy_consumer,
     works_meanwhile,
     prepares_each,
+    builds_the_next_request,
     request_threads,
     awaited_sessions,
     through_an_executor,

@@ -23,7 +23,6 @@ from benchmarks.jobs.parts import (
     frame,
     named,
     nap,
-    python_loop,
     random_graph,
     slowly,
     task,
@@ -274,14 +273,6 @@ def waits_for_events(client):
         del running
 
 
-def builds_the_next_request(client):
-    running = []
-    for _ in range(3):
-        running += client.map(named(nap, "simulate"), [0.06] * 20, pure=False)
-        python_loop(1_500_000)
-    wait(running)
-
-
 def large_files_first(client):
     sizes = [0.6, 0.55] + [0.1] * 8 + [0.03] * 50
     dask.compute(*[task("parse", size) for size in sizes])
@@ -351,7 +342,6 @@ def bag_product(client):
 
 JOBS = by_name(
     waits_for_events,
-    builds_the_next_request,
     large_files_first,
     cached_lookup,
     locked_store,

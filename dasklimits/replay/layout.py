@@ -8,9 +8,10 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dasklimits.replay.engine import state as engine
+from dasklimits.replay.engine.clock import BRIEF_S
 from dasklimits.replay.engine.state import MOST_STEALS, NEVER, NONE, SHUFFLE_COMMS, State, dtype_of
-from dasklimits.replay.job import Job, Pool
-from dasklimits.trace.model import Flags, Ints
+from dasklimits.replay.job import Job, Pool, next_among
+from dasklimits.trace.model import Flags, Floats, Ints
 
 # Dask's `default-task-durations` marks these as too quick to steal.
 NEVER_STOLEN = {"rechunk-split", "split-shuffle", "split-taskshuffle", "split-stage"}
@@ -277,6 +278,7 @@ def _submissions(job: Job, pool: Pool) -> tuple[NDArray[Any], Ints, Ints]:
         batch_s=client.batch_s,
         cpu_share=client.cpu_share * (pool.cores is not None),
         gil_share=client.gil_share,
+        python_ahead_s=_python_ahead_s(job),
         fetch_turns=client.fetch_turns,
         asks=np.minimum(job.awaited_by_row, pool.workers) * (client.fetch_turns > 0),
         lag_s=client.lag_s,
@@ -287,6 +289,16 @@ def _submissions(job: Job, pool: Pool) -> tuple[NDArray[Any], Ints, Ints]:
         end_freed=freed_bounds[1:],
     )
     return rows, submitted, freed
+
+
+def _python_ahead_s(job: Job) -> Floats:
+    client, waits = job.client, job.awaited_by_row > 0
+    python_s = np.maximum(client.busy_s - waits * client.think_s, 0) * client.gil_share
+    breaks = waits | (python_s < BRIEF_S) | (client.gil_share < 0.8)
+    rows = len(client) // job.copies
+    breaks[rows - 1 :: rows] = True
+    total = np.cumsum(python_s)
+    return np.append(total[next_among(breaks)[1:]] - total[:-1], 0)
 
 
 def _clients(job: Job) -> NDArray[Any]:

@@ -256,6 +256,17 @@ def test_a_clients_python_starves_a_scheduler_in_its_process(delay_s, wall_s):
     assert simulate(job, Pool(8)).wall_s == approx(wall_s, rel=0.1)
 
 
+def test_python_between_graphs_starves_the_scheduler_before_those_graphs_arrive():
+    trace = in_rounds(made_trace([0.02] * 120), np.repeat([0, 1, 2], 40), 0.0)
+    sent, own = np.array([0, 0.3, 0.6, trace.wall_s]), np.array([0, 0.3, 0.3, 0])
+    times = dict.fromkeys(("received", "ready"), np.array([0, 0.6, 0.6, trace.wall_s]))
+    woke = np.array([0, 0, 0, trace.wall_s])
+    rows = dataclasses.replace(trace.submissions, sent=sent, woke=woke, busy=own, cpu=own, **times)
+    tasks = dataclasses.replace(trace.tasks, start=np.maximum(trace.tasks.start - 0.1, 0))
+    trace = dataclasses.replace(trace, tasks=tasks, submissions=rows, client_has_scheduler=True)
+    assert (replay(trace, 4).stop < 0.6).sum() < 20
+
+
 def test_one_slow_first_task_is_no_warm_up():
     for workers in (1, 2):
         assert build_job([in_waves([0.55] + [0.05] * 31, workers)]).steps.warm_idle_s == [0]

@@ -66,10 +66,7 @@ def works(s: State, c: int, begin: float, own_s: float) -> bool:
     """Takes the GIL and a core. Linux lets brief work go first, so only longer work waits."""
     world, client = s.world[0], s.clients[c]
     row = s.submissions[client.row]
-    if own_s * row.gil_share > BRIEF_S:
-        if world.python_until < world.now:
-            world.python_from = begin
-        world.python_until = max(world.python_until, begin + own_s * row.gil_share)
+    hold_gil(world, begin, own_s * row.gil_share)
     cpu_s = own_s * row.cpu_share
     # A row starts when the graph before it has arrived, so part of its work may be over.
     left_s = cpu_s - max(world.now - begin, 0.0)
@@ -79,6 +76,13 @@ def works(s: State, c: int, begin: float, own_s: float) -> bool:
     elif cpu_s > 0:
         chore(s, thread_of(world, c), min(cpu_s, BRIEF_S))
     return left_s > BRIEF_S
+
+
+def hold_gil(world: World, begin: float, python_s: float) -> None:
+    if python_s > BRIEF_S:
+        if world.python_until < world.now:
+            world.python_from = begin
+        world.python_until = max(world.python_until, begin + python_s)
 
 
 def end_work(s: State, c: int) -> None:
@@ -98,6 +102,7 @@ def send_graph(s: State, c: int) -> None:
     if client.row == client.last_row:
         world.wall_s = max(world.wall_s, client.sent)
         return
+    hold_gil(world, client.sent, row.python_ahead_s)  # which the next rows would tell too late
     # A recorded lag holds the batching that it met, but graphs may now follow one another closer.
     if row.lag_s > 0 and client.sent > client.flush:
         client.flush = max(client.sent, client.flush + FROM_CLIENT_S)

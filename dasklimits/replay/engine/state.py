@@ -171,6 +171,7 @@ class Submission:
     batch_s: float
     cpu_share: float
     gil_share: float
+    python_ahead_s: float  # that the client runs from the end of this row, without a break
     fetch_turns: float
     asks: int  # workers, for the results that it fetches
     lag_s: float
@@ -222,7 +223,7 @@ class World:
     last_change: float
     python_from: float  # a client in the scheduler's process holds the GIL
     python_until: float
-    starved_until: float  # the scheduler has results to read meanwhile
+    starved_until: float  # the scheduler has batches to read or send meanwhile
     balanced: bool
     random: int
     warm_steps: int
