@@ -215,7 +215,7 @@ def _client(case: _Case) -> _Advice:
     python_s = float(job.client.busy_s @ job.client.gil_share)
     if _starves_the_scheduler(case, python_s):
         return _Advice(
-            "the client's Python code holds up the scheduler",
+            "the client's Python code, which holds up the scheduler",
             f"The client ran {seconds(python_s)} of Python code in the scheduler's process, "
             "which needs the same GIL to hand out tasks.",
             "Move that work into a task, or start the scheduler apart with `dask scheduler`.",

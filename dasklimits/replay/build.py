@@ -33,7 +33,7 @@ def build_job(traces: Sequence[Trace]) -> Job:
     pool = recorded_pool(trace)
     setup_s, warm_setup_s = patterns.find_setups(trace, pool)
     spilling = measure_spilling(trace)
-    client, ties = follow_client(trace, costs)
+    client, ties, starved_s = follow_client(trace, costs)
     nodes = _nodes(trace, ties, costs, setup_s)
     limits = [worker.memory_limit for worker in trace.workers]
     job = Job(
@@ -49,7 +49,7 @@ def build_job(traces: Sequence[Trace]) -> Job:
             warm_setup_s=warm_setup_s,
             crowding=crowding,
         ),
-        overheads=measure_overheads(trace, spilling, setup_s, fresh_byte_s),
+        overheads=measure_overheads(trace, spilling, setup_s, fresh_byte_s, starved_s),
         settings=trace.settings,
         restrictions=trace.restrictions,
         leases=tuple(0 if k.per_worker else k.leases for k in trace.locks) + (1,) * hidden_locks,

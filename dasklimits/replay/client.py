@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dasklimits.replay.chores import TO_SCHEDULER_S
 from dasklimits.replay.durations import Costs
 from dasklimits.replay.engine.clock import BRIEF_S, SWITCH_INTERVAL_S
 from dasklimits.replay.intervals import covered
@@ -15,6 +16,7 @@ _MOST_PAUSES = 1000
 _QUICK_FETCH_S = 0.001
 _TELLING_S = 0.002
 FETCH_TURNS = 1.4
+USUAL_STARVED_S = 0.1  # a batch takes a scheduler behind pure Python some 20 turns of the GIL
 
 
 @dataclass(frozen=True)
@@ -27,7 +29,7 @@ class Ties:
     freed_by: Ints
 
 
-def follow_client(trace: Trace, costs: Costs) -> tuple[Client, Ties]:
+def follow_client(trace: Trace, costs: Costs) -> tuple[Client, Ties, float]:
     """A graph that a task submitted counts with the client's graph before it."""
     tasks, graphs, waits = trace.tasks, trace.submissions, trace.waits
     own = np.flatnonzero(graphs.parent < 0)
@@ -77,7 +79,7 @@ def follow_client(trace: Trace, costs: Costs) -> tuple[Client, Ties]:
         return busy_s * np.minimum(rows(share, share[places]), 1)
 
     fetch_s, cpu_s = part_s(graphs.fetching), part_s(graphs.cpu)
-    gil_share = _gil_share(trace, cpu_s, busy_s, think_s, until)
+    starved_s = _starved_s(trace, cpu_s, busy_s, think_s, until)
     stalled_s = _behind_python_s(trace, costs, fetch_s, until - busy_s, until)
     # The replay works out anew how long more than a moment's work waits for a core.
     shares_cores = trace.client_host is not None
@@ -94,7 +96,7 @@ def follow_client(trace: Trace, costs: Costs) -> tuple[Client, Ties]:
         think_s=np.maximum(think_s - batch_s, 0),
         batch_s=batch_s,
         cpu_share=cpu_share * shares_cores,
-        gil_share=cpu_share * gil_share,
+        gil_share=cpu_share * bool(trace.client_has_scheduler),
         fetch_turns=np.where(fetch_s > _QUICK_FETCH_S / 4, FETCH_TURNS, 0.0),
         lag_s=rows(np.maximum(received - sent, 0)),
         unpack_s=rows(np.maximum(ready - np.maximum(received, unpacked), 0)),
@@ -102,18 +104,16 @@ def follow_client(trace: Trace, costs: Costs) -> tuple[Client, Ties]:
     )
     freed_by = row_of_graph[np.minimum(np.searchsorted(ready, tasks.released), len(own) - 1)]
     freed_by = np.where(wanted | data, freed_by, -1)
-    return client, Ties(submission, awaited_by, any_order & awaited, freed_by)
+    return client, Ties(submission, awaited_by, any_order & awaited, freed_by), starved_s
 
 
-def _gil_share(
+def _starved_s(
     trace: Trace, cpu_s: Floats, busy_s: Floats, think_s: Floats, until: Floats
 ) -> float:
-    """How much of the client's CPU time keeps the GIL from a scheduler in its process.
+    """What a batch takes a scheduler in the client's process, while the client is on the CPU.
 
-    All of it, unless the scheduler heard promptly of tasks that ended meanwhile.
+    That shows in how late it heard of tasks that ended meanwhile. Beside native code it is prompt.
     """
-    if not trace.client_has_scheduler:
-        return 0.0
     after_s = np.minimum(think_s, busy_s)
     begin = np.ravel([np.append(0, until[:-1]), until - after_s], order="F")
     end = begin + np.ravel([busy_s - after_s, after_s], order="F")
@@ -121,10 +121,12 @@ def _gil_share(
     done = tasks.outcome == Outcome.DONE
     stop, heard = (tasks.start + tasks.duration)[done], tasks.reported[done]
     stretch = np.searchsorted(np.maximum.accumulate(begin), stop, side="right") - 1
-    during = end[stretch] - stop > 1.5 * SWITCH_INTERVAL_S
-    late = (heard - stop)[during] > SWITCH_INTERVAL_S
-    if_python = (cpu_s / np.maximum(busy_s, 1e-9))[stretch[during] // 2]
-    return min((float(late.sum()) + 1) / (float(if_python.sum()) + 1), 1.0)
+    end = end[stretch]
+    during = (stop < end) & (cpu_s > np.maximum(busy_s / 2, BRIEF_S))[stretch // 2]
+    waited_s = np.maximum(np.minimum(heard, end) - stop - TO_SCHEDULER_S, 0)[during].sum()
+    # The usual figure counts as half an observation, and each worker's batch waits for the others.
+    total_s = waited_s / max(len(trace.workers), 1) + USUAL_STARVED_S / 2
+    return float(total_s / ((heard < end)[during].sum() + 0.5))
 
 
 def _behind_python_s(

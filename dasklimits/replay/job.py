@@ -111,7 +111,7 @@ class Client:
     think_s: Floats
     batch_s: Floats  # more, unless its results were there in time to join the batch before
     cpu_share: Floats  # of those three, on the workers' cores
-    gil_share: Floats  # and holding the GIL of the scheduler's process
+    gil_share: Floats  # and in the scheduler's process
     fetch_turns: Floats  # of the GIL that its fetch waits for, behind each pure Python task
     lag_s: Floats  # from the client to the scheduler
     unpack_s: Floats  # of the scheduler's loop, to turn the graph into tasks
@@ -158,6 +158,7 @@ class Overheads:
     fetch_key_s: float  # of the fetching loop, per result
     shard_s: float  # of each of the two loops, per message of a shuffle
     gather_s: float  # of the scheduler's loop, for each worker that a client's fetch asks
+    starved_s: float  # of the scheduler, per batch, while a client in its process is on the CPU
     connect_s: float  # more, for the first fetch between two workers
     fetch_byte_s: float  # per byte on one worker's link
     fresh_byte_s: float  # CPU per byte of memory beyond the most that the pool has held

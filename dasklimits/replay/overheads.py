@@ -46,7 +46,7 @@ class _Unit(NamedTuple):
 
 
 def measure_overheads(
-    trace: Trace, spilling: Spilling, setup_s: Floats, fresh_byte_s: float
+    trace: Trace, spilling: Spilling, setup_s: Floats, fresh_byte_s: float, starved_s: float
 ) -> Overheads:
     tasks, transfers = trace.tasks, trace.transfers
     (scheduler_unit, scheduler_bulk_s), (worker_unit, worker_bulk_s) = _units(
@@ -80,6 +80,7 @@ def measure_overheads(
         fetch_key_s=CHARGES["fetch_key"] * worker_unit,
         shard_s=CHARGES["shard"] * worker_unit,
         gather_s=CHARGES["gather"] * scheduler_unit,
+        starved_s=starved_s,
         connect_s=_connect_s(trace, fetch_s),
         fetch_byte_s=_byte_s(trace, fetch_s, fresh_byte_s > USUAL_FAULT_S),
         fresh_byte_s=fresh_byte_s,

@@ -34,7 +34,6 @@ KIND_BITS = 5
 ) = range(22)
 
 SWITCH_INTERVAL_S = 0.005  # sys.getswitchinterval()
-STARVED_S = 0.1  # a batch takes a scheduler behind pure Python some 20 turns of the GIL
 JITTER = 0.6  # of a brief cost, either way
 BRIEF_S = 0.003
 SCATTERED_S = 0.05  # longer work of a loop is one piece, such as an import, and stays warm
@@ -138,7 +137,7 @@ def send(s: State, channel: int, kind: int, t: int) -> None:
         arrival = stream.flush + world.latency_s + 1e-9
         arrival += gil_wait_s(s, s.tasks[t].worker)
         if world.python_from < arrival < world.python_until:
-            arrival = min(max(arrival, world.starved_until) + STARVED_S, world.python_until)
+            arrival = min(max(arrival, world.starved_until) + world.starved_s, world.python_until)
             world.starved_until = arrival
         at(s, arrival, kind, t)
     else:

@@ -247,6 +247,7 @@ class World:
     fetch_key_s: float
     shard_s: float
     gather_s: float
+    starved_s: float
     connect_s: float
     fetch_byte_s: float
     fresh_byte_s: float
