@@ -335,7 +335,7 @@ def _cpu_contention(case: _Case) -> _Advice:
 def _shared_resource(case: _Case) -> _Advice:
     locked_s = case.job.nodes.locked_s[case.mine].sum()
     crowding = case.job.steps.crowding[case.finding.step]
-    if (np.array([*case.job.leases, 1])[case.job.nodes.lock[case.mine]] == 0).any():
+    if case.job.own_lock[case.mine].any():
         return _Advice(
             f"a lock in each worker that the tasks of {case.name} share",
             f"The {case.tasks} of {case.name} hold their process's lock for {seconds(locked_s)} "

@@ -51,9 +51,9 @@ class Window:
     machine: str | None = None  # the client's
     has_scheduler: bool | None = None  # in the client's process
 
-    def shifted(self, offset: float, **place: Any) -> "Window":
+    def shifted(self, offset: float) -> "Window":
         start, end, woke = self.start + offset, self.end + offset, self.woke + offset
-        return replace(self, start=start, end=end, woke=woke, offset=offset, **place)
+        return replace(self, start=start, end=end, woke=woke, offset=offset)
 
 
 def build(

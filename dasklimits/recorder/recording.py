@@ -4,6 +4,7 @@ import asyncio
 import json
 import warnings
 from contextlib import ExitStack
+from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -127,7 +128,7 @@ def conclude(
             count = f"{header['unfinished']:,}"
             problems = [*problems, f"The recording ended with {count} of its tasks unfinished."]
     inside = any(scheduler.id == header["scheduler"] for scheduler in Scheduler._instances)
-    window = window.shifted(link.offset, machine=machine(), has_scheduler=inside)
+    window = replace(window.shifted(link.offset), machine=machine(), has_scheduler=inside)
     return build(chunks, header, window, problems, facts)
 
 

@@ -224,6 +224,11 @@ class Job:
             next_graph[nodes.inputs] >= 0
         )
 
+    @property
+    def own_lock(self) -> Flags:
+        """Per node, whether each worker has a copy of its lock."""
+        return np.array([*self.leases, 1])[self.nodes.lock] == 0
+
     @cached_property
     def shuffle_outputs(self) -> Ints:
         """Per node, the output partitions of the P2P shuffle that it feeds."""

@@ -190,7 +190,7 @@ def _tasks(job: Job, pool: Pool, seed: int) -> NDArray[Any]:
         appetite=nodes.appetite,
         scratch=nodes.scratch,
         lock=nodes.lock,
-        own_lock=np.array([*job.leases, 1])[nodes.lock] == 0,
+        own_lock=job.own_lock,
         locked_s=nodes.locked_s,
         locked_cpu=nodes.locked_cpu,
         setup_s=nodes.setup_s,
