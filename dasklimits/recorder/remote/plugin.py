@@ -19,7 +19,7 @@ from .patches import Patches
 logger = logging.getLogger("dasklimits")
 
 _PROBE_PATIENCE_S = 3.0
-_READING_S = 0.002
+_LEAST_READING_S, _MOST_READING_S = 0.002, 0.1
 _TASK_FIELDS = (
     "actor annotations dependencies group host_restrictions loose_restrictions metadata nbytes "
     "prefix priority processing_on resource_restrictions run_spec waiters who_has who_wants "
@@ -122,7 +122,7 @@ class Recorder(SchedulerPlugin):
         log = Log(self.scheduler, client, self._descriptions)
         if self._opened_before or (self.history and self.history.passive):
             log.flags.add("probed earlier")
-        self._opened_before = True
+        self._opened_before, self._next_reading = True, 0.0
         self.logs += (log,)
         return log
 
@@ -259,9 +259,8 @@ class Recorder(SchedulerPlugin):
             self._withdrawn(task, stimulus)
             return
         now, cpu = perf_counter(), 0.0
-        if now > self._next_reading:  # a call to the kernel, which a batch of results shares
-            self._next_reading, before, self._cpu = now + _READING_S, self._cpu, thread_time()
-            cpu = self._cpu - before
+        if now > self._next_reading:
+            cpu = self._read_cpu(now)
         for log in self.logs:
             mark = log.marks.get(key)
             if type(mark) is tuple and len(mark) > 2:
@@ -273,8 +272,15 @@ class Recorder(SchedulerPlugin):
             else:
                 _count_as_other(log, task, report)
 
+    def _read_cpu(self, now: float) -> float:
+        """Linux may take the core from a thread that asks, so a longer job asks less often."""
+        age = now - max((log.opened for log in self.logs), default=now)
+        self._next_reading = now + min(max(age / 40, _LEAST_READING_S), _MOST_READING_S)
+        before, self._cpu = self._cpu, thread_time()
+        return self._cpu - before
+
     def _keep_to_limits(self, log: Log) -> None:
-        log.next_check = log.rows + min(log.rows // 128, 1024) + 1
+        log.next_check = log.rows + min(log.limits.get("tasks", 2**17) // 128, 1024) + 1
         if problem := log.limit_reached():
             self.stop(log, problem)
         if self.history:
