@@ -39,6 +39,8 @@ def made_trace(duration, edges=(), step=0, names=None, **columns) -> Trace:
         "shard": np.nan,
         "lock": -1,
         "site": np.nan,
+        "packing": np.nan,
+        "wire_bytes": np.nan,
         "scheduler_cpu": 0.0003,
         "worker_cpu": 0.0003,
     } | columns

@@ -6,7 +6,7 @@ import time
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
-from distributed import Queue, as_completed, fire_and_forget, wait
+from distributed import Event, Queue, as_completed, fire_and_forget, wait
 
 from benchmarks.jobs.parts import by_name, named, nap, numpy_loop, python_loop
 
@@ -92,6 +92,21 @@ def reads_a_queue(client):
         queue.get()
 
 
+def announce(event, seconds):
+    time.sleep(seconds)
+    Event(event).set()
+
+
+def waits_for_events(client):
+    rng, run = random.Random(61), time.time()
+    for turn in range(2):
+        names = [f"{run}-{turn}-{i}" for i in range(22)]
+        running = client.map(announce, names, [rng.uniform(0.04, 0.1) for _ in names])
+        for name in names:
+            Event(name, client=client).wait()
+        del running
+
+
 def first_completed(client):
     running, left = set(client.map(nap, [0.05] * 16, pure=False)), 44
     while running:
@@ -138,6 +153,7 @@ JOBS = by_name(
     through_an_executor,
     polls,
     reads_a_queue,
+    waits_for_events,
     first_completed,
     broadcasts,
     sends_arrays,

@@ -73,19 +73,6 @@ def other_programs(client):
     client.gather(client.map(convert, [2_000_000] * 24, pure=False))
 
 
-def records(count):
-    return [{"id": i, "name": f"meter {i}"} for i in range(count)]
-
-
-def matched(left, right):
-    return sum(a["name"] == b["name"] for a, b in zip(left, right, strict=True))
-
-
-def python_objects(client):
-    parts = [dask.delayed(records, pure=False)(40_000) for _ in range(24)]
-    dask.compute(*[dask.delayed(matched)(parts[i], parts[i - 5]) for i in range(24)])
-
-
 def parquet_round_trip(client):
     with tempfile.TemporaryDirectory() as folder:
         frame(16, 0, rows=400_000).to_parquet(folder)
@@ -94,7 +81,6 @@ def parquet_round_trip(client):
 
 JOBS = by_name(
     other_programs,
-    python_objects,
     parquet_round_trip,
     routes,
     large_blocks,

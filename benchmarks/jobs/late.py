@@ -12,11 +12,7 @@ import dask.array as da
 import dask.bag as db
 import numpy as np
 import xarray as xr
-from distributed import (
-    Event,
-    as_completed,
-    wait,
-)
+from distributed import as_completed, wait
 
 from benchmarks.jobs.parts import (
     by_name,
@@ -180,11 +176,6 @@ def zonal_anomaly(client):
     anomaly.std(axis=0).compute()
 
 
-def bag_distinct(client):
-    visits = db.range(3200, npartitions=32).map_partitions(slowly, 0.09)
-    visits.map(lambda visit: visit % 97).distinct().count().compute()
-
-
 def download(folder, number):
     """One in five fails at its first attempt."""
     time.sleep(0.05)
@@ -258,21 +249,6 @@ def staggered_chains(client):
     dask.compute(*ends)
 
 
-def announce(event, seconds):
-    time.sleep(seconds)
-    Event(event).set()
-
-
-def waits_for_events(client):
-    rng, run = random.Random(61), time.time()
-    for turn in range(2):
-        names = [f"{run}-{turn}-{i}" for i in range(22)]
-        running = client.map(announce, names, [rng.uniform(0.04, 0.1) for _ in names])
-        for name in names:
-            Event(name, client=client).wait()
-        del running
-
-
 def large_files_first(client):
     sizes = [0.6, 0.55] + [0.1] * 8 + [0.03] * 50
     dask.compute(*[task("parse", size) for size in sizes])
@@ -334,14 +310,7 @@ def row_differences(client):
     table.map_partitions(slowly, 0.05, meta=table._meta).max().compute()
 
 
-def bag_product(client):
-    left = db.range(40, npartitions=8).map_partitions(slowly, 0.08)
-    pairs = left.product(db.range(20, npartitions=5)).map_partitions(list)
-    pairs.map_partitions(slowly, 0.06).count().compute()
-
-
 JOBS = by_name(
-    waits_for_events,
     large_files_first,
     cached_lookup,
     locked_store,
@@ -349,7 +318,6 @@ JOBS = by_name(
     two_tenants,
     urgent_first,
     row_differences,
-    bag_product,
     monthly_totals,
     repartitioned,
     unique_visitors,
@@ -374,7 +342,6 @@ JOBS = by_name(
     ensemble,
     transposed_sum,
     zonal_anomaly,
-    bag_distinct,
     retried_downloads,
     pinned_step,
     scattered_parts,

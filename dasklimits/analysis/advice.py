@@ -291,12 +291,21 @@ def _placement(case: _Case) -> _Advice:
 def _transfer(case: _Case) -> _Advice:
     nodes = case.job.nodes
     read = np.unique(nodes.inputs[case.mine[nodes.users]])
-    nbytes = nodes.nbytes[read].sum() + nodes.shuffled[case.mine].sum()
-    speed = size(1 / case.job.overheads.fetch_byte_s)
+    nbytes = nodes.wire_bytes[read].sum() + nodes.shuffled[case.mine].sum()
+    byte_s, pack_s = case.job.overheads.fetch_byte_s, nodes.pack_s[read]
+    evidence = f"{size(nbytes)}, and workers exchange data at {size(1 / byte_s)} a second"
+    remedy = "Filter or reduce before the data moves"
+    if pack_s.sum() > nbytes * byte_s:
+        slowest = read[pack_s.argmax()]
+        kind = (
+            f"up to {nodes.items[slowest]:,.0f} items" if nodes.items[slowest] else "Python objects"
+        )
+        evidence = f"results of {kind}, which take up to {seconds(pack_s.max())} each to serialise"
+        remedy = "Pass arrays or DataFrames, reduce before the data moves"
     return _Advice(
         f"data that crosses workers for {case.name}",
-        f"{case.name} takes in {size(nbytes)}, and workers exchange data at {speed} a second.",
-        "Filter or reduce before the data moves, or use fewer workers with more threads.",
+        f"{case.name} takes in {evidence}.",
+        f"{remedy}, or use fewer workers with more threads.",
         [case.removed(f"Keep the inputs of {case.name} local", changes.without_transfers)],
     )
 

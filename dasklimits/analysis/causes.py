@@ -144,13 +144,16 @@ def _gil(study: Study, run: _Run) -> _Removal | None:
 
 def _transfer(study: Study, run: _Run) -> _Removal | None:
     job, nodes = run.job, run.job.nodes
-    if not _matters(run.schedule.moved_bytes * job.overheads.fetch_byte_s, study, run):
+    worker, byte_s = run.schedule.worker, job.overheads.fetch_byte_s
+    away = worker[nodes.inputs] != worker[nodes.users]
+    if not _matters(
+        run.schedule.moved_bytes * byte_s + nodes.pack_s[nodes.inputs] @ away, study, run
+    ):
         return None
-    worker = run.schedule.worker
-    crossing = nodes.nbytes[nodes.inputs] * (worker[nodes.inputs] != worker[nodes.users])
+    crossing = (nodes.wire_bytes * byte_s + nodes.pack_s)[nodes.inputs] * away
     shared_by = np.bincount(nodes.inputs, minlength=len(nodes))[nodes.inputs]
     fetched = np.bincount(nodes.users, crossing / shared_by, minlength=len(nodes))
-    return _Removal(changes.without_transfers(job), fetched + nodes.shuffled)
+    return _Removal(changes.without_transfers(job), fetched + nodes.shuffled * byte_s)
 
 
 def _restrictions(study: Study, run: _Run) -> _Removal | None:

@@ -179,6 +179,8 @@ def _task_columns(chunks: Chunks) -> Columns:
     defaults: dict[str, dict[str, Any]] = {
         "releases": {"time": np.inf},
         "shuffles": {"shard": np.nan, "shuffled": nothing},
+        "collections": {"items": nothing},
+        "sends": {"packing": np.nan, "wire_bytes": np.nan},
         "leases": {"lock": -1, "lock_wait": nothing, "lock_held": nothing},
     }
     for table, columns in defaults.items():
@@ -262,6 +264,7 @@ def _workers(
             host=hosts.setdefault(w.get("machine", machines.get(w["host"], w["host"])), len(hosts)),
             cores=w.get("cores"),
             quota=w.get("quota"),
+            item_s=w.get("item_s"),
             memory_limit=int(w["memory_limit"]),
             resources=dict(w["resources"]),
             joined=float(clock(w["joined"])) if (w["joined"] or -np.inf) > first_graph else 0.0,

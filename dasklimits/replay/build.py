@@ -13,6 +13,7 @@ from dasklimits.replay.durations import Costs, own_costs
 from dasklimits.replay.job import Job, Nodes, Pool, Steps
 from dasklimits.replay.nesting import cut_parents
 from dasklimits.replay.overheads import measure_overheads
+from dasklimits.replay.packing import Packing, measure_packing
 from dasklimits.replay.reactions import by_generation
 from dasklimits.replay.spilling import measure_spilling
 from dasklimits.replay.uncovered import uncovered
@@ -27,14 +28,15 @@ def build_job(traces: Sequence[Trace]) -> Job:
     names = {step.name for step in trace.steps}
     if any(names.isdisjoint(step.name for step in other.steps) for other in traces[1:]):
         raise LimitsError("These traces share no step. Give traces of one job, on different pools.")
-    costs, hidden_locks, fresh_byte_s, warm_idle_s, warm_gil_s = _costs(trace)
-    others = [(other, _costs(other)[0]) for other in traces[1:]]
+    packing = measure_packing(trace)
+    costs, hidden_locks, fresh_byte_s, warm_idle_s, warm_gil_s = _costs(trace, packing)
+    others = [(other, _costs(other, measure_packing(other))[0]) for other in traces[1:]]
     crowding = patterns.learn_crowding([(trace, costs), *others])
     pool = recorded_pool(trace)
     setup_s, warm_setup_s = patterns.find_setups(trace, pool)
     spilling = measure_spilling(trace)
-    client, ties, starved_s = follow_client(trace, costs)
-    nodes = _nodes(trace, ties, costs, setup_s)
+    client, ties, starved_s = follow_client(trace, costs, packing)
+    nodes = _nodes(trace, ties, costs, packing, setup_s)
     limits = [worker.memory_limit for worker in trace.workers]
     job = Job(
         nodes=cut_parents(trace, nodes),
@@ -49,7 +51,7 @@ def build_job(traces: Sequence[Trace]) -> Job:
             warm_setup_s=warm_setup_s,
             crowding=crowding,
         ),
-        overheads=measure_overheads(trace, spilling, setup_s, fresh_byte_s, starved_s),
+        overheads=measure_overheads(trace, spilling, packing, setup_s, fresh_byte_s, starved_s),
         settings=trace.settings,
         restrictions=trace.restrictions,
         leases=tuple(0 if k.per_worker else k.leases for k in trace.locks) + (1,) * hidden_locks,
@@ -87,14 +89,14 @@ def _quota(trace: Trace) -> float | None:
     return float(np.mean(quotas)) if quotas and all(quotas) else None
 
 
-def _costs(trace: Trace) -> tuple[Costs, int, float, Floats, Floats]:
-    costs = own_costs(trace, _quota(trace))
+def _costs(trace: Trace, packing: Packing) -> tuple[Costs, int, float, Floats, Floats]:
+    costs = own_costs(trace, _quota(trace), packing)
     hidden_locks = patterns.find_hidden_locks(trace, costs, len(trace.locks))
     fresh_byte_s = patterns.take_page_faults(trace, costs)
     return costs, hidden_locks, fresh_byte_s, *patterns.take_warm_ups(trace, costs)
 
 
-def _nodes(trace: Trace, ties: Ties, costs: Costs, setup_s: Floats) -> Nodes:
+def _nodes(trace: Trace, ties: Ties, costs: Costs, packing: Packing, setup_s: Floats) -> Nodes:
     tasks = trace.tasks
     return Nodes(
         input_start=tasks.input_start,
@@ -103,6 +105,9 @@ def _nodes(trace: Trace, ties: Ties, costs: Costs, setup_s: Floats) -> Nodes:
         step=tasks.step,
         home=tasks.worker,
         nbytes=np.maximum(tasks.nbytes, 0).astype(float),
+        wire_bytes=packing.wire_bytes,
+        pack_s=packing.pack_s,
+        items=np.nan_to_num(tasks.items),
         recorded_start=np.nan_to_num(tasks.start),
         recorded_s=np.where(ties.submission < 0, 0.0, np.nan_to_num(tasks.duration)),
         **vars(ties),

@@ -7,12 +7,12 @@ from typing import Any
 import numpy as np
 
 from dasklimits.errors import LimitsError
-from dasklimits.replay.job import CHORE_COSTS, Job, Nodes, next_among
+from dasklimits.replay.job import CHORE_COSTS, RESULT_SIZES, Job, Nodes, next_among
 from dasklimits.trace.model import Flags, Floats, Ints, Outcome, Tasks
 
 MOST_ADDED = 5_000_000  # tasks, or dependencies, that a split may add
 _DURATIONS = ("idle_s", "gil_s", "cpu_s", "locked_s", "recorded_s")
-_CLIENT_COSTS = ("busy_s", "think_s", "batch_s", "fetch_turns", "lag_s")
+_CLIENT_COSTS = ("busy_s", "think_s", "batch_s", "fetch_turns", "packed_s", "lag_s")
 _LOOP_COSTS = (*CHORE_COSTS, "gather_s")
 _USUAL_COST_S = 0.001
 _EMBEDDED_BYTES = (2**20, 5_000)  # in all, and per task
@@ -61,7 +61,7 @@ def split(job: Job, pieces: Ints) -> Job:
     )
     crowded = users[(pieces[sources] > 1) & (group_size[sources] >= _ROOT_INPUTS)]
     nodes = replace(
-        _divided(nodes, pieces, (*_DURATIONS, "nbytes", "scratch", "shuffled")),
+        _divided(nodes, pieces, (*_DURATIONS, *RESULT_SIZES, "scratch", "shuffled")),
         group_size=group_size.astype(np.int64),
         few_inputs=nodes.few_inputs & ~np.isin(nodes.group, nodes.group[crowded]),
     )
@@ -128,7 +128,7 @@ def without_gil(job: Job) -> Job:
 
 
 def without_transfers(job: Job) -> Job:
-    return replace(job, overheads=replace(job.overheads, fetch_byte_s=0.0))
+    return replace(_with_nodes(job, pack_s=0.0), overheads=replace(job.overheads, fetch_byte_s=0.0))
 
 
 def without_restrictions(job: Job) -> Job:

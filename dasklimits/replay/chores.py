@@ -54,7 +54,8 @@ def _count(trace: Trace, rows: Ints) -> dict[str, Floats]:
         own = own[np.argsort(tasks.assigned[rows[own]])]
         sent[own] = np.diff(tasks.assigned[rows[own]] // TO_WORKER_S, prepend=-1) > 0
     heard = (np.diff(worker, prepend=-1) != 0) | (elapsed > TO_SCHEDULER_S / 2)
-    fetched = _fetched_keys(trace)[rows] * min(len(trace.transfers), 1.0)
+    fetched_keys = np.bincount(first_fetches(trace)[1], minlength=len(tasks))
+    fetched = fetched_keys[rows] * min(len(trace.transfers), 1.0)
     in_bulk = np.maximum(fetched - BULK_KEYS * (len(trace.workers) - 1), 0)
     evenly = np.full(len(rows), 1 / len(rows))
     return {
@@ -72,13 +73,14 @@ def _count(trace: Trace, rows: Ints) -> dict[str, Floats]:
     }
 
 
-def _fetched_keys(trace: Trace) -> Ints:
-    """Per task, how many results of other workers it was the first on its own to need."""
+def first_fetches(trace: Trace) -> tuple[Ints, Ints]:
+    """Each result that went to another worker, and the first task there to need it."""
     tasks = trace.tasks
     users = np.repeat(np.arange(len(tasks)), np.diff(tasks.input_start))
     away = np.flatnonzero(tasks.worker[users] != tasks.worker[tasks.inputs])
     copies = tasks.inputs[away] * len(trace.workers) + tasks.worker[users[away]]
-    return np.bincount(users[away[np.unique(copies, return_index=True)[1]]], minlength=len(tasks))
+    edges = away[np.unique(copies, return_index=True)[1]]
+    return tasks.inputs[edges], users[edges]
 
 
 def _gathers(trace: Trace) -> int:

@@ -9,12 +9,14 @@ from dasklimits.replay.durations import Costs
 from dasklimits.replay.engine.clock import BRIEF_S, SWITCH_INTERVAL_S
 from dasklimits.replay.intervals import covered
 from dasklimits.replay.job import Client
+from dasklimits.replay.packing import Packing
 from dasklimits.trace.model import Flags, Floats, Ints, Outcome, Trace
 
 _LEAST_PAUSE_S = 0.001
 _MOST_PAUSES = 1000
 _QUICK_FETCH_S = 0.001
 _TELLING_S = 0.002
+_PROMPT_S = 0.01  # from a result to the client's waking
 FETCH_TURNS = 1.4
 USUAL_STARVED_S = 0.1  # a batch takes a scheduler behind pure Python some 20 turns of the GIL
 
@@ -29,7 +31,7 @@ class Ties:
     freed_by: Ints
 
 
-def follow_client(trace: Trace, costs: Costs) -> tuple[Client, Ties, float]:
+def follow_client(trace: Trace, costs: Costs, packing: Packing) -> tuple[Client, Ties, float]:
     """A graph that a task submitted counts with the client's graph before it."""
     tasks, graphs, waits = trace.tasks, trace.submissions, trace.waits
     own = np.flatnonzero(graphs.parent < 0)
@@ -60,8 +62,7 @@ def follow_client(trace: Trace, costs: Costs) -> tuple[Client, Ties, float]:
     else:
         # All that is known is how many results there were when the client woke.
         woke = np.maximum.accumulate(np.minimum(graphs.woke[own], sent))
-        # A task that nothing uses or holds may have told it through a queue, just before its end.
-        told = ~data & ~tasks.wanted & (np.bincount(tasks.inputs, minlength=len(tasks)) == 0)
+        told = _told(trace, woke) & ~data
         had = np.where(told, tasks.start + tasks.duration - _TELLING_S, tasks.reported)
         awaited_by = np.searchsorted(woke, had)
         awaited = any_order = (wanted | told) & (awaited_by < len(own))
@@ -90,6 +91,7 @@ def follow_client(trace: Trace, costs: Costs) -> tuple[Client, Ties, float]:
     cpu_share = np.minimum(cpu_s / np.maximum(busy_s, 1e-9), 1)
     taken = np.bincount(awaited_by[awaited & any_order], minlength=len(sends)) * ~sends
     batch_s = _per_batch_s(busy_s, taken)
+    packed_s = np.bincount(awaited_by[awaited], packing.sent_s[awaited], len(sends))
     client = Client(
         sends=sends,
         busy_s=busy_s - batch_s,
@@ -98,6 +100,7 @@ def follow_client(trace: Trace, costs: Costs) -> tuple[Client, Ties, float]:
         cpu_share=cpu_share * shares_cores,
         gil_share=cpu_share * bool(trace.client_has_scheduler),
         fetch_turns=np.where(fetch_s > _QUICK_FETCH_S / 4, FETCH_TURNS, 0.0),
+        packed_s=np.minimum(packed_s, fetch_s * len(trace.workers)),
         lag_s=rows(np.maximum(received - sent, 0)),
         unpack_s=rows(np.maximum(ready - np.maximum(received, unpacked), 0)),
         nbytes=rows(graphs.nbytes[own]),
@@ -105,6 +108,19 @@ def follow_client(trace: Trace, costs: Costs) -> tuple[Client, Ties, float]:
     freed_by = row_of_graph[np.minimum(np.searchsorted(ready, tasks.released), len(own) - 1)]
     freed_by = np.where(wanted | data, freed_by, -1)
     return client, Ties(submission, awaited_by, any_order & awaited, freed_by), starved_s
+
+
+def _told(trace: Trace, woke: Floats) -> Flags:
+    """The tasks that may have woken the client through a queue or an event, just before their end.
+
+    Either nothing uses or holds them, or no result had come for a while that would explain it.
+    """
+    tasks = trace.tasks
+    heard = np.append(0, np.sort(tasks.reported[tasks.wanted]))
+    unexplained = woke[woke - heard[np.searchsorted(heard, woke, side="right") - 1] > _PROMPT_S]
+    telling = tasks.start + tasks.duration - _TELLING_S
+    then = np.searchsorted(unexplained, telling) < np.searchsorted(unexplained, tasks.reported)
+    return then | (~tasks.wanted & (np.bincount(tasks.inputs, minlength=len(tasks)) == 0))
 
 
 def _starved_s(

@@ -7,6 +7,7 @@ import numpy as np
 from dasklimits.replay.engine.clock import SWITCH_INTERVAL_S
 from dasklimits.replay.engine.running import slowdown
 from dasklimits.replay.intervals import concurrency, groups_of
+from dasklimits.replay.packing import Packing
 from dasklimits.trace.model import Floats, Ints, Outcome, Trace
 
 BRIEF_S = 0.0003  # so little CPU time is Dask's own wrapping of the task, which holds the GIL
@@ -36,7 +37,7 @@ class Costs:
         return self.idle_s + self.gil_s + self.cpu_s + self.locked_s
 
 
-def own_costs(trace: Trace, quota: float | None) -> Costs:
+def own_costs(trace: Trace, quota: float | None, packing: Packing) -> Costs:
     tasks = trace.tasks
     duration = np.where(tasks.outcome == Outcome.DATA, 0.0, np.nan_to_num(tasks.duration))
     cpu = np.clip(np.nan_to_num(tasks.cpu), 0, duration)
@@ -68,7 +69,10 @@ def own_costs(trace: Trace, quota: float | None) -> Costs:
     one_core = _step_ratio(trace, runnable * together, duration) < 1.15
     gil_share[(waiting > 0.6) & (gil_share > 0.5) & (together > 1.5) & one_core] = 1.0
 
-    # Pure Python also stands still while the worker's loop has the GIL.
+    # Pure Python also stands still while the worker's loop has the GIL, or while it serialises
+    # results, which the replay works out anew.
+    python = gil_share * _step_ratio(trace, runnable, duration) > 0.3
+    idle -= np.minimum(idle, packing.beside * duration) * python
     yielded = np.minimum(idle, np.minimum(np.nan_to_num(tasks.worker_cpu), 0.1 * cpu))
     yielded *= gil_share == 1
     idle = idle - yielded
@@ -81,7 +85,7 @@ def own_costs(trace: Trace, quota: float | None) -> Costs:
     cpu = (cpu + yielded) / slowdown(appetite, sharing, served)  # type: ignore[arg-type]
 
     # A task that hands its work to native threads seems idle while they run.
-    native = np.maximum(np.nan_to_num(tasks.native_cpu), 0)
+    native = np.maximum(np.nan_to_num(tasks.native_cpu) - packing.beside * duration, 0)
     native[_step_ratio(trace, native, duration) < 0.1] = 0
     handed = np.minimum(idle, native)
     free = cpu * (1 - gil_share) + handed

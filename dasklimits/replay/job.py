@@ -38,6 +38,9 @@ class Nodes:
     submission: Ints  # into Client; -1 marks data, which is there from the start
     home: Ints  # the recorded worker; -1 for data that every worker holds
     nbytes: Floats
+    wire_bytes: Floats  # of its result, as sent
+    pack_s: Floats  # of pure Python, each time that a worker sends it
+    items: Floats  # in it, which Dask serialises one by one
     awaited_by: Ints  # the row of Client that waits for its result, or -1
     any_order: Flags  # such results stand in for one another: the earliest row takes the first
     freed_by: Ints  # the client holds the result until this submission; -1 if it holds none
@@ -98,6 +101,10 @@ class Nodes:
         )
 
 
+# The columns of Nodes that grow with a result.
+RESULT_SIZES = ("nbytes", "wire_bytes", "pack_s", "items")
+
+
 @dataclass(frozen=True)
 class Client:
     """One row per graph, one per pause between two waits, and a last row for the end of the job.
@@ -113,6 +120,7 @@ class Client:
     cpu_share: Floats  # of those three, on the workers' cores
     gil_share: Floats  # and in the scheduler's process
     fetch_turns: Floats  # of the GIL that its fetch waits for, behind each pure Python task
+    packed_s: Floats  # of the workers together, to serialise what it fetches
     lag_s: Floats  # from the client to the scheduler
     unpack_s: Floats  # of the scheduler's loop, to turn the graph into tasks
     nbytes: Ints

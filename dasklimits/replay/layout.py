@@ -44,7 +44,7 @@ def lay_out(job: Job, pool: Pool, seed: int, steal_phase_s: float) -> State:
     placings = (MOST_STEALS + 2) * len(nodes)
     fetches = min((MOST_STEALS + 2) * len(nodes.inputs), len(nodes) * workers)
     replicas = len(nodes) + fetches + workers * int(np.sum(tasks["worker"] == NONE))
-    events = 3 * placings + 6 * fetches + replicas + len(job.client) * 5 + len(nodes) + 8
+    events = 3 * placings + 9 * fetches + replicas + len(job.client) * 5 + len(nodes) + 8
     events += 4 * SHUFFLE_COMMS * int(np.count_nonzero(nodes.shuffled))
 
     in_turn = np.flatnonzero(nodes.any_order)
@@ -110,7 +110,10 @@ def lay_out(job: Job, pool: Pool, seed: int, steal_phase_s: float) -> State:
 
 def as_objects(state: State) -> State:
     """The same state as lists of objects, which plain Python runs fastest on."""
-    parts = {name: part.tolist() for name, part in state._asdict().items()}
+    parts = {
+        name: part.tolist() if name in _RECORDS or part.any() else part[:1].tolist() * len(part)
+        for name, part in state._asdict().items()
+    }
     for name, record in _RECORDS.items():
         parts[name] = [record(*row) for row in parts[name]]
     return State(**parts)
@@ -174,6 +177,8 @@ def _tasks(job: Job, pool: Pool, seed: int) -> NDArray[Any]:
         first_input=nodes.input_start[:-1],
         end_input=nodes.input_start[1:],
         nbytes=nodes.nbytes,
+        wire_bytes=nodes.wire_bytes,
+        pack_s=nodes.pack_s,
         rank=nodes.rank,
         restriction=nodes.restriction,
         shard=np.nan_to_num(shard, nan=NONE),
@@ -267,14 +272,13 @@ def _submissions(job: Job, pool: Pool) -> tuple[NDArray[Any], Ints, Ints]:
     freed = freed[np.argsort(nodes.freed_by[freed], kind="stable")]
     task_bounds = np.searchsorted(nodes.submission[submitted], bounds)
     freed_bounds = np.searchsorted(nodes.freed_by[freed], bounds)
-    further = np.maximum(np.minimum(job.awaited_by_row, pool.workers) - job.pool.workers, 0)
-    asking_s = job.overheads.gather_s * further * (client.fetch_turns > 0)
+    asking_s = _longer_fetch_s(job, pool)
     rows = _records(
         engine.Submission,
         len(client),
-        busy_s=client.busy_s + asking_s,
+        busy_s=np.maximum(client.busy_s + asking_s, 0),
         missing=job.awaited_by_row,
-        think_s=client.think_s + asking_s,
+        think_s=np.maximum(client.think_s + asking_s, 0),
         batch_s=client.batch_s,
         cpu_share=client.cpu_share * (pool.cores is not None),
         gil_share=client.gil_share,
@@ -289,6 +293,15 @@ def _submissions(job: Job, pool: Pool) -> tuple[NDArray[Any], Ints, Ints]:
         end_freed=freed_bounds[1:],
     )
     return rows, submitted, freed
+
+
+def _longer_fetch_s(job: Job, pool: Pool) -> Floats:
+    """On more workers the client has more to ask, but they serialise its results side by side."""
+    client, results = job.client, job.awaited_by_row
+    further = np.maximum(np.minimum(results, pool.workers) - job.pool.workers, 0)
+    now, before = (np.clip(results, 1, min(p.workers, p.cores or NEVER)) for p in (pool, job.pool))
+    asking_s = job.overheads.gather_s * further * (client.fetch_turns > 0)
+    return asking_s + client.packed_s * (1 / now - 1 / before)
 
 
 def _python_ahead_s(job: Job) -> Floats:

@@ -8,10 +8,10 @@ import numpy as np
 
 from dasklimits.errors import LimitsError
 from dasklimits.replay.intervals import groups_of
-from dasklimits.replay.job import Nodes
+from dasklimits.replay.job import RESULT_SIZES, Nodes
 from dasklimits.trace.model import Flags, Floats, Ints, Trace
 
-ASKING_S = 0.003
+ASKING_S = np.array([0.003, 0.006])
 
 
 def cut_parents(trace: Trace, nodes: Nodes) -> Nodes:
@@ -70,7 +70,7 @@ def cut_parents(trace: Trace, nodes: Nodes) -> Nodes:
         cpu_s=cpu_s,
         lock=np.where(is_piece, -1, cut.lock),
         locked_s=np.where(is_piece, 0.0, cut.locked_s),
-        nbytes=cut.nbytes * is_last,
+        **{name: getattr(cut, name) * is_last for name in RESULT_SIZES},
         awaited_by=np.where(is_last, cut.awaited_by, -1),
         any_order=cut.any_order & is_last,
     )
@@ -88,11 +88,12 @@ def _drop_rejoining(trace: Trace, row: Ints, holding: Flags, start: Floats, leng
         last = own[(own == row[own]) & ~holding[own]]
         free = [0.0] * threads  # of the parents that rejoined earlier
         for piece in last[np.argsort(stop[last])]:
-            # The parent asks just after its results, when the worker has begun its next task.
+            # The parent asks just after its results, perhaps between two of the worker's tasks.
             asked = start[piece] + ASKING_S
             ended = np.searchsorted(stops, asked)
-            if np.searchsorted(starts, asked) - ended >= threads:
-                start[piece] = stops[ended]
+            full = (np.searchsorted(starts, asked) - ended >= threads) & (asked < stop[piece])
+            if full.any():
+                start[piece] = stops[ended[full][0]]
             start[piece] = min(max(start[piece], heapq.heapreplace(free, stop[piece])), stop[piece])
             length[piece] = stop[piece] - start[piece]
 

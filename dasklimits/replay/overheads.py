@@ -12,6 +12,7 @@ from dasklimits.replay import chores
 from dasklimits.replay.chores import TO_SCHEDULER_S, TO_WORKER_S
 from dasklimits.replay.intervals import concurrency, covered, groups_of
 from dasklimits.replay.job import Overheads
+from dasklimits.replay.packing import Packing
 from dasklimits.replay.patterns import USUAL_FAULT_S, previous_stop
 from dasklimits.replay.spilling import Spilling
 from dasklimits.trace.model import Floats, Ints, Outcome, Trace
@@ -46,11 +47,16 @@ class _Unit(NamedTuple):
 
 
 def measure_overheads(
-    trace: Trace, spilling: Spilling, setup_s: Floats, fresh_byte_s: float, starved_s: float
+    trace: Trace,
+    spilling: Spilling,
+    packing: Packing,
+    setup_s: Floats,
+    fresh_byte_s: float,
+    starved_s: float,
 ) -> Overheads:
     tasks, transfers = trace.tasks, trace.transfers
     (scheduler_unit, scheduler_bulk_s), (worker_unit, worker_bulk_s) = _units(
-        trace, spilling.total_s, setup_s
+        trace, spilling.total_s, packing, setup_s
     )
     worker_task_s = CHARGES["worker_task"] * worker_unit + worker_bulk_s
     fetch_cpu_s = CHARGES["fetch"] * worker_unit
@@ -61,7 +67,9 @@ def measure_overheads(
     gaps = (tasks.start - before)[waiting & ~(tasks.transfer > 0)]
     gap_s = min(_quantile(gaps, 0.4, worker_unit * 0.8), 2 * worker_unit)
     fetch_s = _quantile(transfers.duration[transfers.nbytes < LARGE_BYTES], 0.3, worker_unit)
-    if _one_machine(trace):
+    if packing.dominates(transfers.duration.sum()):
+        fetch_s = min(fetch_s, worker_unit)
+    elif _one_machine(trace):
         fetch_s = min(fetch_s, 2.3 * worker_unit)  # more was waiting for a core
     return Overheads(
         scheduler_task_s=CHARGES["scheduler_task"] * scheduler_unit + scheduler_bulk_s,
@@ -82,14 +90,14 @@ def measure_overheads(
         gather_s=CHARGES["gather"] * scheduler_unit,
         starved_s=starved_s,
         connect_s=_connect_s(trace, fetch_s),
-        fetch_byte_s=_byte_s(trace, fetch_s, fresh_byte_s > USUAL_FAULT_S),
+        fetch_byte_s=_byte_s(trace, packing, fetch_s, fresh_byte_s > USUAL_FAULT_S),
         fresh_byte_s=fresh_byte_s,
         spill_byte_s=spilling.write_byte_s,
         unspill_byte_s=spilling.read_byte_s,
     )
 
 
-def _units(trace: Trace, disk_s: float, setup_s: Floats) -> tuple[_Unit, _Unit]:
+def _units(trace: Trace, disk_s: float, packing: Packing, setup_s: Floats) -> tuple[_Unit, _Unit]:
     """Of the scheduler's loop, and of a worker's."""
     tasks, transfers = trace.tasks, trace.transfers
     rows = np.flatnonzero(tasks.outcome == Outcome.DONE)
@@ -97,8 +105,10 @@ def _units(trace: Trace, disk_s: float, setup_s: Floats) -> tuple[_Unit, _Unit]:
         return _Unit(), _Unit()
     weights, working, resting = chores.weigh(trace, rows)
     bulk_s = disk_s + 2 * transfers.duration[transfers.nbytes >= LARGE_BYTES].sum()
+    bulk_s += packing.fetched_s.sum() / 2 + 2 * packing.hidden_bytes / LOOPBACK_BYTES_PER_S
     bulky = bulk_s > USUAL_UNIT_S * weights.sum() / 2
-    workers = None if bulky else _unit(np.maximum(tasks.worker_cpu - setup_s, 0)[rows], weights)
+    chores_s = np.maximum(tasks.worker_cpu - setup_s, 0) - packing.fetched_s
+    workers = None if bulky else _unit(chores_s[rows], weights)
 
     scheduler = _unit(tasks.scheduler_cpu[rows], working + resting)
     if not (scheduler and workers):
@@ -144,15 +154,17 @@ def _connect_s(trace: Trace, fetch_s: float) -> float:
     order = np.argsort(transfers.start)
     pairs = (transfers.source * len(trace.workers) + transfers.target)[order]
     firsts = order[np.unique(pairs, return_index=True)[1]]
-    extra = transfers.duration[firsts[transfers.nbytes[firsts] < LARGE_BYTES]] - fetch_s
+    first, small = np.isin(np.arange(len(transfers)), firsts), transfers.nbytes < LARGE_BYTES
+    later = transfers.duration[small & ~first]
+    extra = transfers.duration[small & first] - max(fetch_s, np.median(later) if len(later) else 0)
     return float(np.clip(extra.min() - fetch_s / 2, 0, 3 * fetch_s)) if len(extra) else 0.0
 
 
-def _byte_s(trace: Trace, fetch_s: float, some_faulted: bool) -> float:
+def _byte_s(trace: Trace, packing: Packing, fetch_s: float, some_faulted: bool) -> float:
     """The time for which workers' links were busy, over the bytes that crossed them."""
     transfers = trace.transfers
     large = np.flatnonzero(transfers.nbytes >= LARGE_BYTES)
-    if not len(large):
+    if not len(large) or packing.dominates(transfers.duration[large].sum()):
         return 1 / (LOOPBACK_BYTES_PER_S if _one_machine(trace) else trace.settings.bandwidth)
     ends = np.concatenate([transfers.source[large], transfers.target[large]])
     large = np.tile(large, 2)

@@ -55,6 +55,7 @@ def _rerun(job: Job, seed: int, runs: int) -> Job:
         rank=_reordered(job, seed / runs),
         gil_s=job.nodes.gil_s * on_tasks,
         cpu_s=job.nodes.cpu_s * on_tasks,
+        pack_s=job.nodes.pack_s * on_tasks,
     )
     costs = {name: getattr(job.overheads, name) * on_dask for name in _PACED}
     return dataclasses.replace(

@@ -15,7 +15,7 @@ _ROUNDING_S = 1e-6
 _MOST_BYTES = 2**53
 _MEASURED_IF_POSSIBLE = (
     "transfer disk_read disk_write scheduler_cpu worker_cpu cpu core_wait native_cpu "
-    "gil_samples gil_held gil_watched gil_asked lock_wait lock_held"
+    "gil_samples gil_held gil_watched gil_asked lock_wait lock_held packing"
 )
 
 
@@ -79,6 +79,7 @@ def _check_header(trace: Trace) -> None:
     _within("memory limit", [worker.memory_limit for worker in workers], 0, 2**63)
     _within("number of cores", _given(*(w.cores for w in workers)), 1, limits.THREADS)
     _within("CPU quota", _given(*(w.quota for w in workers)), 1e-6, limits.THREADS)
+    _within("time for an item", _given(*(w.item_s for w in workers)), 0, limits.SECONDS)
     for worker in workers:
         _within("worker's time", _given(worker.joined, worker.left), 0, trace.wall_s)
     for resources in [w.resources for w in workers] + [r.resources for r in trace.restrictions]:
@@ -152,8 +153,8 @@ def _check_amounts(trace: Trace) -> None:
     tasks = trace.tasks
     for table in (tasks, trace.submissions, trace.transfers):
         _within("size", table.nbytes, 0, _MOST_BYTES)
-    for nbytes in (tasks.shuffled, tasks.scratch):
-        _within("size", nbytes, 0, _MOST_BYTES, optional=True)
+    for size in (tasks.shuffled, tasks.scratch, tasks.items, tasks.wire_bytes):
+        _within("size", size, 0, _MOST_BYTES, optional=True)
     _within("group size", tasks.group_size, 0, _MOST_BYTES)
     _within("shard", tasks.shard, 0, 1, optional=True)
     for priority in (tasks.user_priority, tasks.generation, tasks.order):

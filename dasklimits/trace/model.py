@@ -80,6 +80,10 @@ class Tasks:
     gil_held: Floats  # how many of those found it held, shared among the running tasks by CPU
     gil_watched: Floats  # CPU time of its native code while the sampler kept the GIL
     gil_asked: Floats  # how often that code then stopped to wait for the GIL
+    items: Floats  # of a result that is a list, tuple, set or dict of 16 or more; else 0
+    # The next two are of the result's latest send, if that was slow or far larger than ``nbytes``.
+    packing: Floats  # CPU time to serialise it
+    wire_bytes: Floats
     lock: Ints  # into Trace.locks: the one that it held longest
     lock_wait: Floats
     lock_held: Floats
@@ -161,6 +165,7 @@ class Worker:
     resources: dict[str, float] = field(default_factory=dict)
     joined: float = 0.0
     left: float | None = None
+    item_s: float | None = None  # to serialise one small item of a list
 
 
 @dataclass(frozen=True)

@@ -62,6 +62,11 @@ PLANTED = {
         "transfer",
         "join",
     ),
+    "long lists": (
+        on(layers(("make", [0.01] * 8), ("join", [0.01] * 4), items=20_000), 2, item_s=1e-5),
+        "transfer",
+        "join",
+    ),
     "python on threads": (on(busy(gil_held=10), 1, 4, cores=8), "gil", "crunch"),
     "too few cores": (on(busy(gil_held=0), 8, cores=2), "cpu-contention", "crunch"),
     "one lock": (

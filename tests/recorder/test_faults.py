@@ -109,6 +109,26 @@ def test_only_a_cancelled_task_that_had_started_is_an_attempt(own_pool, recorded
     assert trace.tasks.outcome[0] == Outcome.LOST and trace.tasks.duration[0] >= 0.04
 
 
+def test_a_task_that_ends_as_it_is_cancelled_is_an_attempt(own_pool, recorded, until):
+    client = own_pool(1)
+    (worker,) = client.cluster.workers.values()
+    send, held = worker.batched_send, []
+    worker.batched_send = lambda msg: (held.append if msg["op"] == "task-finished" else send)(msg)
+
+    def job():
+        future = client.submit(time.sleep, 0.05, key="crossed")
+        until(lambda: held)
+        client.cancel(future)
+        until(lambda: "crossed" not in worker.state.tasks)
+        del worker.batched_send
+        worker.loop.add_callback(send, held[0])
+        client.submit(abs, 2, key="after").result()
+
+    tasks = recorded(client, job).tasks
+    assert tasks.key.tolist() == ["crossed", "after"]
+    assert tasks.outcome[0] == Outcome.LOST and tasks.duration[0] >= 0.04
+
+
 def test_a_killed_worker_and_a_restart(own_pool, recorded, rows, tmp_path):
     client = own_pool(1, processes=True)
     dying = first_times(tmp_path / "n", 1, lambda: os.kill(os.getpid(), signal.SIGKILL))

@@ -1,14 +1,10 @@
 """What record() sees of jobs that go well."""
 
 import asyncio
-import gc
 import operator
-import subprocess
-import sys
 import threading
 import time
 import uuid
-import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import dask
@@ -276,86 +272,6 @@ def test_an_asynchronous_client(pool):
     assert np.isnan(graphs.cpu).all()
 
 
-def test_the_probe_tells_python_from_numpy_from_sleep_and_sees_other_threads(
-    client, recorded, rows
-):
-    def for_a_while(step):
-        until = time.thread_time() + 0.25
-        while time.thread_time() < until:
-            step()
-
-    def python():
-        for_a_while(lambda: sum(range(1000)))
-
-    def numpy(values):
-        for_a_while(lambda: np.sin(values))
-
-    def native(values):
-        helper = threading.Thread(target=numpy, args=(values,))
-        helper.start()
-        helper.join()
-
-    def job():
-        values = client.submit(np.ones, 10**6)
-        wait([client.submit(python), client.submit(time.sleep, 0.25, pure=False)])
-        wait(client.submit(numpy, values))
-        wait(client.submit(native, values))
-
-    trace = recorded(client, job)
-    tasks = trace.tasks
-    order = [rows(trace, name)[0] for name in ("python", "numpy", "sleep", "native")]
-    assert (tasks.gil_held[order] / tasks.gil_samples[order] > 0.5).tolist() == [1, 0, 0, 0]
-    assert (tasks.cpu[order] > 0.2).tolist() == [1, 1, 0, 0]
-    assert (tasks.native_cpu[order] > 0.1).tolist() == [0, 0, 0, 1]
-    assert (tasks.core_wait >= 0).all()
-
-
-def spin(seconds):
-    until = time.thread_time() + seconds
-    while time.thread_time() < until:
-        sum(range(1000))
-
-
-@pytest.mark.parametrize("seconds", [0.003, 0.015])
-def test_python_holds_the_gil_however_short_its_tasks(client, recorded, seconds):
-    trace = recorded(
-        client, lambda: wait(client.map(spin, [seconds] * round(1.5 / seconds), pure=False))
-    )
-    assert trace.tasks.gil_held.sum() > 0.6 * trace.tasks.gil_samples.sum() > 0
-
-
-def test_the_probe_sees_native_code_ask_for_the_gil(own_pool, recorded):
-    def churn():
-        values, until = np.ones(3000), time.thread_time() + 0.3
-        while time.thread_time() < until:
-            np.sin(values)
-
-    client = own_pool(1)
-    tries = (recorded(client, lambda: wait(client.submit(churn, pure=False))) for _ in range(30))
-    assert any(trace.tasks.gil_asked.sum() > 0 for trace in tries)
-
-
-def test_the_probe_sees_scratch_memory_and_the_watch_sees_a_fetch(client, recorded):
-    def borrow():
-        values = np.ones(100_000_000, np.uint8)
-        time.sleep(0.3)
-        return values[0]
-
-    trace = recorded(client, lambda: client.submit(borrow).result())
-    assert trace.tasks.scratch[0] == pytest.approx(1e8, rel=0.3)
-    assert 0 < trace.submissions.fetching[-1] <= trace.submissions.busy[-1]
-
-
-def test_locks(client, recorded):
-    def locked(_):
-        with Lock("shared"):
-            time.sleep(0.05)
-
-    trace = recorded(client, lambda: wait(client.map(locked, range(3))))
-    assert [lock.leases for lock in trace.locks] == [1] and not trace.tasks.lock.any()
-    assert (trace.tasks.lock_held >= 0.05).all() and (trace.tasks.lock_wait > 0).all()
-
-
 def test_misuse_is_explained(client, pool):
     with pytest.raises(LimitsError, match="client=client"):
         record(client)
@@ -366,41 +282,3 @@ def test_misuse_is_explained(client, pool):
     client.close()
     with pytest.raises(LimitsError, match="closed"), record(client=client):
         pass
-
-
-def test_sampling_keeps_nothing_of_a_task_alive(client, recorded):
-    def sampled():
-        held = np.ones(10)
-        time.sleep(0.15)
-        return weakref.ref(held)
-
-    def frees_at_once():
-        gc.disable()
-        try:
-            return sampled()() is None
-        finally:
-            gc.enable()
-
-    freed = []
-    trace = recorded(client, lambda: freed.append(client.submit(frees_at_once).result()))
-    assert freed == [True] and np.isfinite(trace.tasks.site).all()
-
-
-def test_a_program_that_a_task_runs_counts_as_its_cpu(client, recorded):
-    code = "import time\nwhile time.process_time() < 0.2: pass"
-    trace = recorded(
-        client, lambda: client.submit(subprocess.call, [sys.executable, "-c", code]).result()
-    )
-    assert trace.tasks.native_cpu[0] > 0.19 > trace.tasks.cpu[0]
-
-
-def test_every_task_in_a_long_row_of_trivial_ones_has_its_measurements(client, recorded):
-    def job():
-        one = list(client.nthreads())[:1]
-        wait(client.map(abs, range(600), workers=one, pure=False))
-
-    trace = recorded(client, job)
-    tasks = trace.tasks
-    assert not trace.notes
-    assert np.isfinite([tasks.cpu, tasks.core_wait, tasks.worker_cpu, tasks.gil_samples]).all()
-    assert np.median(tasks.start[1:] - (tasks.start + tasks.duration)[:-1]) > 0

@@ -40,6 +40,7 @@ def jobs(draw):
         gil_asked=rng.choice([0, 5]),
         scratch=sometimes(1e7, np.nan),
         nbytes=rng.choice([28, 10**5, 10**8], count),
+        items=sometimes(5000.0, 0.0),
         restriction=sometimes(rng.integers(0, 3, count), -1),
         lock=sometimes(0, -1),
         lock_held=duration / 2,
@@ -48,7 +49,7 @@ def jobs(draw):
     )
     trace = dataclasses.replace(
         trace,
-        workers=(Worker("a", 1, resources={"GPU": 2}), Worker("b", 1, resources={"GPU": 2})),
+        workers=tuple(Worker(name, 1, resources={"GPU": 2}, item_s=1e-5) for name in "ab"),
         restrictions=(
             Restriction((1,)),
             Restriction((0,), True),

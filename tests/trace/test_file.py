@@ -90,6 +90,15 @@ def test_format_3_stays_readable():
     assert trace.tasks.site[0] != trace.tasks.site[1] == trace.tasks.site[2]
     assert trace.submissions.cpu[-1] == pytest.approx(0.05, abs=0.01)
     assert (trace.client_host, trace.client_has_scheduler) == (0, True)
+    assert np.isnan([trace.tasks.items, trace.tasks.packing, trace.tasks.wire_bytes]).all()
+    assert trace.workers[0].item_s is None
+
+
+def test_format_4_stays_readable():
+    trace = load(FORMAT_1.with_name("format-4.trace"))
+    assert trace.complete and [step.name for step in trace.steps] == ["rows", "len"]
+    assert trace.tasks.items.tolist() == [3000, 0] and trace.tasks.packing[0] > 0.01
+    assert trace.tasks.wire_bytes[0] > 100_000 and trace.workers[0].item_s > 0
 
 
 def test_a_trace_comes_back_as_it_was(trace, tmp_path):
@@ -132,7 +141,7 @@ def array(name, values):
         (lambda: repacked(lambda members: members.pop("tasks/cpu.npy")), "cpu.npy is missing"),
         (lambda: repacked(lambda m: m.update({"header.json": b"[" * 10**5})), "damaged"),
         (lambda: header(format="other"), "not a dasklimits trace"),
-        (lambda: header(version=4), "format 4.*format 3.*Upgrade"),
+        (lambda: header(version=5), "format 5.*format 4.*Upgrade"),
         (lambda: header(rows={**limits.ROWS, "tasks": 10**12}), "limit is 10,000,000"),
         (lambda: header(rows={**limits.ROWS, "edges": 10**12}), "limit is 100,000,000"),
         (lambda: header(rows=limits.ROWS), "8 rows in place of 10,000,000"),

@@ -30,6 +30,8 @@ TABLES = {
     "inputs": "row:i",
     "releases": "row:i time:d",
     "shuffles": "row:i shard:d shuffled:d",
+    "collections": "row:i items:d",
+    "sends": "row:i packing:f wire_bytes:d",
     "leases": "row:i lock:i lock_wait:f lock_held:f",
     "cancellations": "row:i thread:i duration:f",
     "submissions": (

@@ -165,6 +165,11 @@ class Log:
             thread = self.pool.thread(self.pool.numbers[address], ident)
             self.write("cancellations", row, thread, duration)
 
+    def sent(self, key: Any, cpu_s: float, nbytes: int) -> None:
+        row = self.marks.get(key)
+        if type(row) is int and row >= 0:
+            self.write("sends", row, cpu_s, nbytes)
+
     def release(self, row: int) -> None:
         self.store.tables["releases"] += _pack_release(row, time.perf_counter())
 
@@ -305,6 +310,8 @@ class Log:
             name, leases, wait, held = extras["lease"]
             lock = self.store.number("locks", name, leases)
             tables["leases"] += PACK["leases"](self.rows, lock, wait, held)
+        if "items" in extras:
+            tables["collections"] += PACK["collections"](self.rows, extras["items"])
         shard = _shard(task, extras["partition"]) if "partition" in extras else math.nan
         if shard >= 0 or "shuffled" in extras:
             tables["shuffles"] += PACK["shuffles"](self.rows, shard, extras.get("shuffled", 0.0))

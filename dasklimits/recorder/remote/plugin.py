@@ -141,7 +141,7 @@ class Recorder(SchedulerPlugin):
                 "the scheduler's log has the details.",
             )
 
-    # Two of the scheduler's handlers know what no plugin hook is told.
+    # Some of the scheduler's handlers know what no plugin hook is told.
 
     def _timing_graphs(self, update_graph: Callable[..., Any]) -> Callable[..., Any]:
         async def timed(**message: Any) -> None:
@@ -200,6 +200,28 @@ class Recorder(SchedulerPlugin):
                 self._erred = {}
 
         return kept
+
+    def _late(self, task_finished: Callable[..., Any]) -> Callable[..., Any]:
+        """A task may have ended just as it was withdrawn. The scheduler drops that report."""
+
+        def noted(**message: Any) -> None:
+            self._ended_anyway(message)
+            task_finished(**message)
+
+        return noted
+
+    @_guarded
+    def _ended_anyway(self, message: dict[str, Any]) -> None:
+        task = self.scheduler.tasks.get(message["key"])
+        runs = [span for span in message.get("startstops", ()) if span["action"] == "compute"]
+        if (
+            runs
+            and not (task and task.processing_on)
+            and message["worker"] in self.scheduler.workers
+        ):
+            ran = (str(message["key"]), message["thread"], runs[-1]["stop"] - runs[-1]["start"])
+            for log in self.logs:
+                log.cancelled(message["worker"], *ran)
 
     # Plugin hooks
 
@@ -280,7 +302,7 @@ class Recorder(SchedulerPlugin):
         return self._cpu - before
 
     def _keep_to_limits(self, log: Log) -> None:
-        log.next_check = log.rows + min(log.limits.get("tasks", 2**17) // 128, 1024) + 1
+        log.next_check = log.rows + min(log.limits.get("tasks", 2**13) // 128, 64) + 1
         if problem := log.limit_reached():
             self.stop(log, problem)
         if self.history:
@@ -293,6 +315,7 @@ class Recorder(SchedulerPlugin):
                 continue
             if len(mark) > 2 and not stimulus.startswith(("reschedule", "steal")):
                 log.withdraw(task, mark)
+                self._patches.wrap(self.scheduler.stream_handlers, "task-finished", self._late)
             else:
                 log.abandon(task.key, mark)
 
@@ -307,8 +330,10 @@ class Recorder(SchedulerPlugin):
             for log in self.logs:
                 if "description" in msg:
                     log.pool.describe(msg["worker"], msg["description"])
-                else:
+                elif "cancelled" in msg:
                     log.cancelled(msg["worker"], *msg["cancelled"])
+                for result in msg.get("sent", ()):
+                    log.sent(*result)
 
     @_guarded
     def add_worker(self, scheduler: Any, worker: str) -> None:

@@ -9,10 +9,12 @@ import sys
 import threading
 from collections.abc import Callable
 from contextlib import suppress
+from functools import partial
 from time import perf_counter
 from typing import Any
 from weakref import WeakSet
 
+import distributed.protocol
 import distributed.worker
 from distributed import Scheduler, Worker, WorkerPlugin
 from distributed.core import Status
@@ -24,6 +26,7 @@ from .layout import EXTRAS, NAME, PACK
 from .locks import main_lease, watch_locks
 from .patches import Patches
 from .sampler import Sampler, Tally
+from .sending import count_items, item_s, timing_replies
 from .threads import ProcFile, TaskThread, cpu_clock, current, extras, machine, read_text
 
 logger = logging.getLogger("dasklimits")
@@ -64,6 +67,8 @@ class Probe(WorkerPlugin):
             _patch_process()
         _probes[worker] = self
         self._patches.wrap(worker, "_update_metrics_received_data", self._sizing_transfers)
+        if self._alone:
+            self._patches.wrap(distributed.protocol, "dumps", partial(timing_replies, worker))
         worker.loop.add_callback(self._announce, _describe(worker, self._alone))
 
     def teardown(self, worker: Any) -> None:
@@ -172,7 +177,10 @@ def _measuring(run_task: Callable[..., Any]) -> Callable[..., Any]:
         except Exception:  # the task then shows as not probed
             thread = None
         try:
-            return run_task(task, data, state, key, *args, **kwargs)
+            report = run_task(task, data, state, key, *args, **kwargs)
+            if thread and (items := count_items(report.get("result"))):
+                thread.extras["items"] = items
+            return report
         finally:
             if thread:
                 try:
@@ -224,6 +232,7 @@ def _describe(worker: Any, alone: bool) -> dict[str, Any]:
         "machine": machine(),
         "cores": len(affinity(0)) if affinity else os.cpu_count(),
         "quota": _cpu_quota(),
+        "item_s": item_s(),
         "alone": alone,
         "sampled": Sampler.works,
         "spill_fraction": worker.memory_manager.memory_target_fraction or None,

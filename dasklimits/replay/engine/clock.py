@@ -2,7 +2,7 @@
 
 from dasklimits.replay.engine.heaps import push_event
 from dasklimits.replay.engine.quota import spend
-from dasklimits.replay.engine.state import NONE, State, World
+from dasklimits.replay.engine.state import NEVER, NONE, State, World
 
 # An event is a kind in the low bits, and a task, worker or submission above them.
 KIND_BITS = 5
@@ -48,7 +48,7 @@ def chance(world: World) -> float:
 
 def jittered(world: World, seconds: float) -> float:
     """Real workers do not stay in step, so neighbouring tasks meet on them in no fixed pattern."""
-    return seconds + min(seconds, BRIEF_S) * JITTER * (2 * chance(world) - 1)
+    return seconds + (seconds if seconds < BRIEF_S else BRIEF_S) * JITTER * (2 * chance(world) - 1)
 
 
 def at(s: State, time: float, kind: int, subject: int) -> None:
@@ -61,7 +61,9 @@ def at_cpu(s: State, time: float, kind: int, subject: int) -> None:
 
 def cold_s(world: World, cpu_s: float) -> float:
     """What scattered work costs more when processes keep taking a core from one another."""
-    return cpu_s * world.cold_share * max(0.0, 1 - world.cores / max(world.on_cpu, 1.0))
+    if world.on_cpu <= world.cores:
+        return 0.0
+    return cpu_s * world.cold_share * (1 - world.cores / world.on_cpu)
 
 
 def serve(s: State, owner: int, cost_s: float, kind: int, subject: int) -> None:
@@ -71,19 +73,31 @@ def serve(s: State, owner: int, cost_s: float, kind: int, subject: int) -> None:
         world.on_cpu += 1
         world.looping += 1
     loop.pending += 1
-    if owner < world.workers:
-        cost_s = jittered(world, cost_s + cold_s(world, min(cost_s, SCATTERED_S)))
-        spend(s, owner, cost_s)
-    elif owner == world.workers:  # a crowded scheduler reads more at each turn, and stays warm
-        cost_s = jittered(world, cost_s)
-    # The nanosecond keeps work that costs nothing in its order.
-    loop.free = max(loop.free, world.cpu_clock) + cost_s + 1e-9
-    at_cpu(s, loop.free, kind, subject)
+    push_event(s.cpu_times, s.cpu_events, queue(s, owner, cost_s), subject << KIND_BITS | kind)
 
 
 def chore(s: State, owner: int, cost_s: float) -> None:
-    """Work that only delays what comes after it."""
-    serve(s, owner, cost_s, CHORE_DONE, owner)
+    """Work that only delays what comes after it. Its end matters only where cores are shared."""
+    if s.world[0].cores < NEVER:
+        serve(s, owner, cost_s, CHORE_DONE, owner)
+    else:
+        queue(s, owner, cost_s)
+
+
+def queue(s: State, owner: int, cost_s: float) -> float:
+    """When the loop will have done this work too, on the CPU clock."""
+    world, loop = s.world[0], s.loops[owner]
+    if owner < world.workers:
+        if world.on_cpu > world.cores:
+            cost_s += cold_s(world, min(cost_s, SCATTERED_S))
+        cost_s = jittered(world, cost_s)
+        if world.quota < NEVER:
+            spend(s, owner, cost_s)
+    elif owner == world.workers:  # a crowded scheduler reads more at each turn, and stays warm
+        cost_s = jittered(world, cost_s)
+    # The nanosecond keeps work that costs nothing in its order.
+    loop.free = (loop.free if loop.free > world.cpu_clock else world.cpu_clock) + cost_s + 1e-9
+    return loop.free
 
 
 def link(world: World, w: int) -> int:
@@ -102,7 +116,8 @@ def served(s: State, owner: int) -> None:
 def backlog_s(s: State, owner: int) -> float:
     """How long a loop will take for the work that it already has."""
     world = s.world[0]
-    return max(0.0, s.loops[owner].free - world.cpu_clock) * max(1.0, world.on_cpu / world.cores)
+    left_s = s.loops[owner].free - world.cpu_clock
+    return left_s * max(1.0, world.on_cpu / world.cores) if left_s > 0 else 0.0
 
 
 def gil_wait_s(s: State, w: int) -> float:

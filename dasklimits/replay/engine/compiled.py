@@ -14,7 +14,9 @@ from dasklimits.replay.engine.linking import register_rule
 from dasklimits.replay.engine.pointers import addresses, state_at
 from dasklimits.replay.engine.state import State
 
-_RULES = "client clock data heaps loop occupancy placement quota running scheduler stealing worker"
+_RULES = (
+    "client clock data gil heaps loop occupancy placement quota running scheduler stealing worker"
+)
 
 
 @cache

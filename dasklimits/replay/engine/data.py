@@ -1,11 +1,13 @@
 """Where results are, and what it takes to fetch them."""
 
 from dasklimits.replay.engine.clock import chore, link, open_batch
+from dasklimits.replay.engine.gil import interrupt
 from dasklimits.replay.engine.state import NEVER, NONE, SHUFFLE_COMMS, State, World
 
 LARGE_BYTES = 1e6  # only larger fetches move Dask's estimate of the bandwidth
 BUSY_FETCH = 1.3  # longer, at most: each turn of a fetch wakes a process that needs a core
 BULK_KEYS, BULK_SHARE = 24, 0.15  # past so many in one fetch, a key costs only this share
+UNPACKING = 0.35  # of the time that serialising took
 
 
 def find_replica(s: State, t: int, w: int) -> int:
@@ -102,13 +104,14 @@ def fetch_inputs(s: State, t: int) -> float:
         wanted = s.inputs[edge]
         replica = find_replica(s, wanted, task.worker)
         if s.replica_arrival[replica] == NEVER:
-            s.replica_arrival[replica] = fetch(s, wanted, task.worker)
+            s.replica_arrival[replica] = fetch(s, wanted, t)
         last = max(last, s.replica_arrival[replica])
     return last
 
 
-def fetch(s: State, t: int, w: int) -> float:
-    world, nbytes = s.world[0], s.tasks[t].nbytes
+def fetch(s: State, t: int, user: int) -> float:
+    world, result, w = s.world[0], s.tasks[t], s.tasks[user].worker
+    nbytes = result.nbytes
     if nbytes == 0:
         return world.now
     source = least_busy_holder(s, t)
@@ -127,14 +130,25 @@ def fetch(s: State, t: int, w: int) -> float:
     s.workers[source].keys_asked += 1
     share = BULK_SHARE if s.workers[source].keys_asked > BULK_KEYS else 1.0
     chore(s, w, cpu_s + share * world.fetch_key_s)
+    if result.pack_s > 0:
+        latency_s += pack(s, source, result.pack_s, user)
     if nbytes > LARGE_BYTES and world.fetch_byte_s > 0:
-        measured = nbytes / (latency_s + nbytes * world.fetch_byte_s)
+        measured = nbytes / (latency_s + result.wire_bytes * world.fetch_byte_s)
         world.bandwidth += (measured - world.bandwidth) * 0.05 / world.workers
     store(s, w, nbytes)
     faults_s = allocate_s(world, nbytes)
     if faults_s > 0:
         chore(s, link(world, w), faults_s)
-    return move(s, source, w, nbytes) + latency_s
+    return move(s, source, w, result.wire_bytes) + latency_s
+
+
+def pack(s: State, source: int, pack_s: float, user: int) -> float:
+    """The holder's loop serialises a result. Returns how long that takes on a core of its own."""
+    task, held_up_s = s.tasks[user], interrupt(s, source, pack_s)
+    chore(s, source, pack_s)
+    task.packed_by = max(task.packed_by, s.loops[source].free)
+    task.unpack_s += UNPACKING * pack_s
+    return s.loops[source].free - s.world[0].cpu_clock + held_up_s
 
 
 def send_shards(s: State, t: int) -> None:

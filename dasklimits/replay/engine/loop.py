@@ -18,14 +18,15 @@ def run(s: State) -> None:
     while s.wall_events[0] or s.cpu_events[0]:
         speed = world.cores / world.on_cpu if world.on_cpu > world.cores else 1.0
         by_wall = s.wall_times[1] if s.wall_events[0] else NEVER
-        by_cpu = NEVER
-        if s.cpu_events[0]:
-            by_cpu = world.now + max(0.0, s.cpu_times[1] - world.cpu_clock) / speed
-        passed, busy = min(by_cpu, by_wall) - world.now, min(world.on_cpu / world.cores, 1.0)
-        world.load += (busy - world.load) * passed / (passed + LATELY_S)
+        left_s = s.cpu_times[1] - world.cpu_clock if s.cpu_events[0] else NEVER
+        by_cpu = world.now + left_s / speed if left_s > 0 else world.now
+        if world.cores < NEVER:
+            passed, busy = min(by_cpu, by_wall) - world.now, min(world.on_cpu / world.cores, 1.0)
+            world.load += (busy - world.load) * passed / (passed + LATELY_S)
         if by_cpu <= by_wall:
             world.now = by_cpu
-            world.cpu_clock = max(world.cpu_clock, s.cpu_times[1])
+            if left_s > 0:
+                world.cpu_clock = s.cpu_times[1]
             event = pop_event(s.cpu_times, s.cpu_events)
         else:
             world.cpu_clock += (by_wall - world.now) * speed
@@ -72,10 +73,10 @@ def handle(s: State, kind: int, subject: int) -> None:
     elif kind == clock.CHORE_DONE:
         clock.served(s, subject)
     elif kind == clock.INPUTS_SENT:
-        clock.serve(s, clock.link(world, w), 0.0, clock.INPUTS_COPIED, subject)
+        worker.copy_inputs(s, subject >> worker.WORKER_BITS, w)
     elif kind == clock.INPUTS_COPIED:
         clock.served(s, clock.link(world, w))
-        clock.serve(s, w, 0.0, clock.INPUTS_READ, subject)
+        worker.read_inputs(s, subject >> worker.WORKER_BITS, w)
     elif kind == clock.INPUTS_READ:
         clock.served(s, w)
         worker.accept_inputs(s, subject >> worker.WORKER_BITS, w)

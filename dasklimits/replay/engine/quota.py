@@ -11,9 +11,8 @@ def period_start(s: State, w: int, time: float) -> float:
 
 def spend(s: State, w: int, cpu_s: float) -> None:
     world, worker = s.world[0], s.workers[w]
-    if world.quota < NEVER:
-        worker.paid_until = max(worker.paid_until, period_start(s, w, world.now))
-        worker.paid_until += cpu_s / world.quota
+    worker.paid_until = max(worker.paid_until, period_start(s, w, world.now))
+    worker.paid_until += cpu_s / world.quota
 
 
 def allowed_by(s: State, w: int, cpu_s: float) -> float:

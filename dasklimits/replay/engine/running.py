@@ -4,7 +4,6 @@ from dasklimits.replay.engine.clock import (
     BRIEF_S,
     CORE_GIVEN,
     CPU_DONE,
-    GIL_DONE,
     LOCK_DONE,
     LOCK_GIVEN,
     LOCKED_CPU_DONE,
@@ -19,6 +18,7 @@ from dasklimits.replay.engine.clock import (
     serve,
 )
 from dasklimits.replay.engine.data import return_memory
+from dasklimits.replay.engine.gil import gil_held_s, share_gil, time_gil
 from dasklimits.replay.engine.heaps import pop_task, push_task
 from dasklimits.replay.engine.quota import allowed_by
 from dasklimits.replay.engine.state import NEVER, NONE, State
@@ -92,26 +92,6 @@ def release_gil(s: State, w: int) -> None:
     take_cpu(s, t)
 
 
-def share_gil(s: State, w: int, change: int) -> None:
-    """Tasks under one GIL advance alike. Together they use one core."""
-    world, worker = s.world[0], s.workers[w]
-    if worker.gil_count:
-        worker.gil_held_s += world.cpu_clock - worker.gil_seen
-        worker.gil_clock += (world.cpu_clock - worker.gil_seen) / worker.gil_count
-        world.on_cpu -= 1
-    worker.gil_seen = world.cpu_clock
-    worker.gil_count += change
-    if worker.gil_count:
-        world.on_cpu += 1
-
-
-def time_gil(s: State, w: int) -> None:
-    world, worker = s.world[0], s.workers[w]
-    left = max(0.0, s.tasks[worker.gil_tasks].key - worker.gil_clock)
-    worker.gil_due = world.cpu_clock + left * worker.gil_count
-    at_cpu(s, worker.gil_due, GIL_DONE, w)
-
-
 def take_cpu(s: State, t: int) -> None:
     world, task = s.world[0], s.tasks[t]
     if task.cpu_s == 0:
@@ -121,11 +101,6 @@ def take_cpu(s: State, t: int) -> None:
         task.gil_mark = gil_held_s(s, task.worker)
         cpu_s = task.cpu_s + cold_s(world, min(task.cpu_s, REFILL_S))
         at_cpu(s, world.cpu_clock + cpu_s, CPU_DONE, t)
-
-
-def gil_held_s(s: State, w: int) -> float:
-    worker = s.workers[w]
-    return worker.gil_held_s + (s.world[0].cpu_clock - worker.gil_seen) * (worker.gil_count > 0)
 
 
 def stall(s: State, t: int) -> None:

@@ -30,6 +30,10 @@ class Task:
     first_input: int
     end_input: int
     nbytes: float  # none marks a mere predecessor, whose users need nothing from its worker
+    wire_bytes: float
+    pack_s: float
+    packed_by: float  # on the CPU clock, the inputs that it has asked for
+    unpack_s: float
     input_bytes: float
     rank: int
     restriction: int

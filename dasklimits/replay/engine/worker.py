@@ -2,18 +2,23 @@
 
 from dasklimits.replay.engine.clock import (
     IDLE_DONE,
+    INPUTS_COPIED,
+    INPUTS_READ,
     INPUTS_SENT,
     LOCK_DONE,
     RESULTS_SENT,
     TASKS_READ,
     at,
+    at_cpu,
     chore,
     gil_wait_s,
     jittered,
+    link,
     send,
     serve,
 )
 from dasklimits.replay.engine.data import fetch_inputs, send_shards, take_memory_s, unspill_s
+from dasklimits.replay.engine.gil import interrupt
 from dasklimits.replay.engine.heaps import pop_task, push_task
 from dasklimits.replay.engine.placement import TIES
 from dasklimits.replay.engine.running import misplaced
@@ -56,6 +61,23 @@ def accept_tasks(s: State, first: int) -> None:
         else:
             make_ready(s, t)
         t = task.next_message
+
+
+def copy_inputs(s: State, t: int, w: int) -> None:
+    """On crowded cores, the senders and the link may be later than when the task asked."""
+    world, packed_by = s.world[0], s.tasks[t].packed_by
+    if packed_by > world.cpu_clock:
+        at_cpu(s, packed_by, INPUTS_SENT, t << WORKER_BITS | w)
+    elif s.loops[link(world, w)].free > world.cpu_clock:
+        serve(s, link(world, w), 0.0, INPUTS_COPIED, t << WORKER_BITS | w)
+    else:
+        read_inputs(s, t, w)
+
+
+def read_inputs(s: State, t: int, w: int) -> None:
+    unpack_s, s.tasks[t].unpack_s = s.tasks[t].unpack_s, 0.0
+    interrupt(s, w, unpack_s)
+    serve(s, w, unpack_s, INPUTS_READ, t << WORKER_BITS | w)
 
 
 def accept_inputs(s: State, t: int, w: int) -> None:
