@@ -19,7 +19,18 @@ import click
 
 from benchmarks import baselines
 from benchmarks.accuracy_pools import on_compose, on_fresh, on_warm
-from benchmarks.jobs import clients, cpu, cpu_hard, futures, graphs, hard, late, late_cpu
+from benchmarks.jobs import (
+    clients,
+    cpu,
+    cpu_hard,
+    features,
+    futures,
+    graphs,
+    hard,
+    late,
+    late_cpu,
+    objects,
+)
 from dasklimits.analysis.sizing import size_pool
 from dasklimits.analysis.study import Study
 from dasklimits.replay import Pool, build_job, forecast
@@ -41,8 +52,12 @@ class Suite:
 
 
 SUITES = {
-    "sleeping": Suite(clients.JOBS | graphs.JOBS | futures.JOBS | hard.JOBS, LARGE),
-    "cpu": Suite(clients.CPU | cpu.JOBS | cpu_hard.JOBS, SMALL, ((2, 1), (1, 1)), cpu=True),
+    "sleeping": Suite(
+        clients.JOBS | graphs.JOBS | futures.JOBS | hard.JOBS | objects.JOBS | features.JOBS, LARGE
+    ),
+    "cpu": Suite(
+        clients.CPU | cpu.JOBS | cpu_hard.JOBS | objects.CPU, SMALL, ((2, 1), (1, 1)), cpu=True
+    ),
     "compose": Suite(cpu.QUOTA, THROTTLED, runner=on_compose),
     "fresh": Suite(graphs.FRESH, ((1, 4), (4, 1), (8, 1), (4, 4)), runner=on_fresh),
     "late-sleeping": Suite(late.JOBS, LARGE),
