@@ -26,6 +26,7 @@ from benchmarks.jobs import (
     features,
     futures,
     graphs,
+    habits,
     hard,
     late,
     late_cpu,
@@ -53,7 +54,14 @@ class Suite:
 
 SUITES = {
     "sleeping": Suite(
-        clients.JOBS | graphs.JOBS | futures.JOBS | hard.JOBS | objects.JOBS | features.JOBS, LARGE
+        clients.JOBS
+        | graphs.JOBS
+        | futures.JOBS
+        | hard.JOBS
+        | objects.JOBS
+        | features.JOBS
+        | habits.JOBS,
+        LARGE,
     ),
     "cpu": Suite(
         clients.CPU | cpu.JOBS | cpu_hard.JOBS | objects.CPU, SMALL, ((2, 1), (1, 1)), cpu=True

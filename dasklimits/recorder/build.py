@@ -23,6 +23,7 @@ Chunks = Sequence[dict[str, Any]]
 
 _NOTES = {
     "actors": "Calls to actors do not pass through the scheduler, and count as client time.",
+    "rebalanced": "Results were rebalanced. The replay leaves each where it was computed.",
     "borrowed": (
         "The job used tasks that were already running for another client, or from before the "
         "recording. They count as ready data, and the wait for them is not explained."
@@ -181,6 +182,7 @@ def _task_columns(chunks: Chunks) -> Columns:
         "shuffles": {"shard": np.nan, "shuffled": nothing},
         "collections": {"items": nothing},
         "sends": {"packing": np.nan, "wire_bytes": np.nan},
+        "replications": {"replicas": 1.0},
         "leases": {"lock": -1, "lock_wait": nothing, "lock_held": nothing},
     }
     for table, columns in defaults.items():

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from distributed import Client, Event, Future, as_completed, futures_of
 from distributed.cfexecutor import ClientExecutor
+from distributed.client import _wait
 from distributed.diagnostics.progressbar import TextProgressBar
 
 from dasklimits.recorder.remote.patches import Patches
@@ -145,6 +146,8 @@ def _waiting_for_tasks(sync: Callable[..., Any]) -> Callable[..., Any]:
     def chosen(client: Client, func: Any, *args: Any, **kwargs: Any) -> Any:
         name, first = getattr(func, "__name__", ""), kwargs.get("return_when") == "FIRST_COMPLETED"
         future = getattr(func, "__self__", None)
+        if name in ("_replicate", "_rebalance") and not client.asynchronous:
+            chosen(client, _wait, args[0] or ())  # as those begin by doing; the rest is work
         if name in ("_result", "_exception", "_traceback") and isinstance(future, Future):
             call = _waiting(sync, lambda _: ([future], False))
             if future._state and future._state.done():

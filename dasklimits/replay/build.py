@@ -108,6 +108,7 @@ def _nodes(trace: Trace, ties: Ties, costs: Costs, packing: Packing, setup_s: Fl
         wire_bytes=packing.wire_bytes,
         pack_s=packing.pack_s,
         items=np.nan_to_num(tasks.items),
+        replicas=np.fmax(tasks.replicas, 1),
         recorded_start=np.nan_to_num(tasks.start),
         recorded_s=np.where(ties.submission < 0, 0.0, np.nan_to_num(tasks.duration)),
         **vars(ties),

@@ -77,7 +77,9 @@ def first_fetches(trace: Trace) -> tuple[Ints, Ints]:
     """Each result that went to another worker, and the first task there to need it."""
     tasks = trace.tasks
     users = np.repeat(np.arange(len(tasks)), np.diff(tasks.input_start))
-    away = np.flatnonzero(tasks.worker[users] != tasks.worker[tasks.inputs])
+    everywhere = (tasks.worker < 0) | (tasks.replicas >= len(trace.workers))
+    home = np.where(everywhere[tasks.inputs], tasks.worker[users], tasks.worker[tasks.inputs])
+    away = np.flatnonzero(tasks.worker[users] != home)
     copies = tasks.inputs[away] * len(trace.workers) + tasks.worker[users[away]]
     edges = away[np.unique(copies, return_index=True)[1]]
     return tasks.inputs[edges], users[edges]

@@ -10,6 +10,7 @@ from typing import Self
 
 import numpy as np
 
+from dasklimits.replay.intervals import groups_of
 from dasklimits.trace.model import Flags, Floats, Ints, Restriction, Settings, Worker
 
 
@@ -41,6 +42,7 @@ class Nodes:
     wire_bytes: Floats  # of its result, as sent
     pack_s: Floats  # of pure Python, each time that a worker sends it
     items: Floats  # in it, which Dask serialises one by one
+    replicas: Floats  # that the client has made of its result
     awaited_by: Ints  # the row of Client that waits for its result, or -1
     any_order: Flags  # such results stand in for one another: the earliest row takes the first
     freed_by: Ints  # the client holds the result until this submission; -1 if it holds none
@@ -231,6 +233,23 @@ class Job:
         return (next_graph[nodes.inputs] == nodes.submission[nodes.users]) & (
             next_graph[nodes.inputs] >= 0
         )
+
+    @cached_property
+    def dealt(self) -> Ints:
+        """Per node, its turn, if the client dealt its step out evenly over all workers; else -1."""
+        turns, workers = np.full(len(self.nodes), -1), len(self.workers)
+        firm = [() if each.loose else each.workers or () for each in self.restrictions]
+        only = [allowed[0] if len(allowed) == 1 else -1 for allowed in firm]
+        if workers < 2 or len(set(only) - {-1}) < workers:
+            return turns
+        home = np.array([*only, -1])[self.nodes.restriction]
+        for _, rows in groups_of(np.where(home < 0, -1, self.nodes.step)):
+            counts = np.bincount(home[rows], minlength=workers)
+            if counts.max() <= 2 * counts.min():
+                rows = rows[np.lexsort((self.nodes.rank[rows], self.nodes.submission[rows]))]
+                for worker, own in groups_of(home[rows]):
+                    turns[rows[own]] = np.arange(len(own)) * workers + worker
+        return turns
 
     @property
     def own_lock(self) -> Flags:

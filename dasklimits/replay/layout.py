@@ -43,7 +43,9 @@ def lay_out(job: Job, pool: Pool, seed: int, steal_phase_s: float) -> State:
     # Room for the worst case. Pages that are never touched cost nothing.
     placings = (MOST_STEALS + 2) * len(nodes)
     fetches = min((MOST_STEALS + 2) * len(nodes.inputs), len(nodes) * workers)
-    replicas = len(nodes) + fetches + workers * int(np.sum(tasks["worker"] == NONE))
+    replicas = (
+        int(tasks["replicas"].sum()) + fetches + workers * int(np.sum(tasks["worker"] == NONE))
+    )
     events = 3 * placings + 9 * fetches + replicas + len(job.client) * 5 + len(nodes) + 8
     events += 4 * SHUFFLE_COMMS * int(np.count_nonzero(nodes.shuffled))
 
@@ -167,6 +169,7 @@ def _tasks(job: Job, pool: Pool, seed: int) -> NDArray[Any]:
     large_group = (nodes.group_size > 2 * pool.size) & nodes.few_inputs
     # Each shuffle starts its ranges at another worker, which a job cannot know beforehand.
     shard = (np.floor(nodes.shard * pool.workers + 1e-9) + seed) % pool.workers
+    dealt = (job.dealt >= 0) & np.isnan(shard)
     return _records(
         engine.Task,
         len(nodes),
@@ -179,9 +182,11 @@ def _tasks(job: Job, pool: Pool, seed: int) -> NDArray[Any]:
         nbytes=nodes.nbytes,
         wire_bytes=nodes.wire_bytes,
         pack_s=nodes.pack_s,
+        replicas=np.minimum(nodes.replicas, pool.workers),
         rank=nodes.rank,
         restriction=nodes.restriction,
-        shard=np.nan_to_num(shard, nan=NONE),
+        shard=np.where(dealt, job.dealt % pool.workers, np.nan_to_num(shard, nan=NONE)),
+        pinned=dealt,
         group=nodes.group,
         rootish=(large_group | nodes.data_producer) & (nodes.restriction < 0),
         awaited_by=nodes.awaited_by,

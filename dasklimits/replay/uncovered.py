@@ -37,12 +37,14 @@ def uncovered(trace: Trace, job: Job) -> Iterator[str]:
             f"The client kept about {window:.0f} tasks in flight, and the replay holds it to that. "
             "If it keeps more on a larger pool, as joblib does, record on one."
         )
+    if (job.dealt >= 0).any():
+        yield "Tasks were pinned evenly to all workers; the replay deals them over all of any pool."
     if _may_have_polled(trace):
         yield (
             "The client slept for about as long as its tasks ran, and does so on any pool in the "
             "replay. If it was polling for them, use wait() or as_completed, and record again."
         )
-    if (tasks.nbytes[tasks.worker < 0] > 10 * LARGE_BYTES).any():
+    if (tasks.nbytes[(tasks.worker < 0) | np.isinf(tasks.replicas)] > 10 * LARGE_BYTES).any():
         yield "Large data was broadcast; the replay does not lengthen that for more workers."
     # A large result stays where it is unless it has several users, or its user needs several.
     large = nodes.nbytes[nodes.inputs] > 10 * LARGE_BYTES

@@ -155,6 +155,7 @@ def _check_amounts(trace: Trace) -> None:
         _within("size", table.nbytes, 0, _MOST_BYTES)
     for size in (tasks.shuffled, tasks.scratch, tasks.items, tasks.wire_bytes):
         _within("size", size, 0, _MOST_BYTES, optional=True)
+    _within("number of replicas", tasks.replicas, 0, math.inf, optional=True)
     _within("group size", tasks.group_size, 0, _MOST_BYTES)
     _within("shard", tasks.shard, 0, 1, optional=True)
     for priority in (tasks.user_priority, tasks.generation, tasks.order):

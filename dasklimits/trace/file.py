@@ -30,7 +30,7 @@ _DTYPES: dict[Any, type] = {Floats: np.float64, Ints: np.int64, Flags: np.bool_}
 _ADDED = {
     2: "tasks/scratch tasks/gil_watched tasks/gil_asked submissions/fetching",
     3: "tasks/site submissions/cpu submissions/core_wait",
-    4: "tasks/items tasks/packing tasks/wire_bytes",
+    4: "tasks/items tasks/packing tasks/wire_bytes tasks/replicas",
 }
 _SINCE = {f"{name}.npy": version for version, names in _ADDED.items() for name in names.split()}
 _NPY_PREAMBLE = 128  # bytes before the values of a one-dimensional array

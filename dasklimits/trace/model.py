@@ -48,6 +48,7 @@ class Tasks:
     reported: Floats  # the scheduler heard of the end
     released: Floats  # the result left memory; infinite if it never did
     wanted: Flags  # a client held a future for it
+    replicas: Floats  # that Client.replicate asked for; infinite for one on every worker
     wait: Ints  # into Trace.waits: the client's first wait for this result
 
     # What Dask's scheduling rules read.

@@ -113,6 +113,26 @@ def test_resources(own_pool, recorded):
     assert np.isnan(trace.tasks.native_cpu).all() and "shared a process" in trace.notes[0]
 
 
+def test_resources_that_the_job_grants(own_pool, recorded):
+    async def grant(dask_worker):
+        await dask_worker.set_resources(GPU=2)
+
+    def job():
+        client.run(grant)
+        client.submit(abs, 1, resources={"GPU": 1}).result()
+
+    client = own_pool(1)
+    assert recorded(client, job).workers[0].resources == {"GPU": 2}
+
+
+def test_a_rebalance_begins_with_a_wait(client, recorded):
+    def job():
+        client.rebalance([client.submit(time.sleep, 0.4, pure=False)])
+
+    trace = recorded(client, job)
+    assert trace.tasks.wait.tolist() == [0] and trace.submissions.busy[-1] < 0.4
+
+
 def test_a_shuffle_has_shards_and_no_attempts_of_its_own(own_pool, recorded):
     client = own_pool(3)
     frame = dask.datasets.timeseries(end="2000-01-07", freq="1min", seed=0)

@@ -41,6 +41,7 @@ def jobs(draw):
         scratch=sometimes(1e7, np.nan),
         nbytes=rng.choice([28, 10**5, 10**8], count),
         items=sometimes(5000.0, 0.0),
+        replicas=sometimes(rng.choice([2, np.inf]), 1.0),
         restriction=sometimes(rng.integers(0, 3, count), -1),
         lock=sometimes(0, -1),
         lock_held=duration / 2,

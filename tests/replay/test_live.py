@@ -63,6 +63,19 @@ def test_a_fan_out_is_placed_as_the_real_scheduler_places_it(client, count):
     assert used == len(set(trace.tasks.worker)) == (1 if count == 6 else 4)
 
 
+@pytest.mark.parametrize(("copies", "used"), [(None, 8), (2, 2)])
+def test_tasks_spread_over_the_replicas_of_their_input(client, copies, used):
+    def job():
+        table = client.submit(sleeper("table"), 0.2, pure=False)
+        client.replicate([table], n=copies)
+        wait(client.map(sleeper("look"), [0.01] * 16, [table] * 16, pure=False))
+
+    job, _ = recorded(client, job)
+    job = dataclasses.replace(job, settings=dataclasses.replace(job.settings, stealing=False))
+    assert job.awaited[0:2].tolist() == [0, 1]
+    assert len(set(simulate(job, Pool(8, 2)).worker)) == used
+
+
 def test_a_loop_of_computes_stays_in_order_on_any_pool(client):
     def job():
         for _ in range(3):

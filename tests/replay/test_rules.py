@@ -59,6 +59,17 @@ def test_a_task_goes_to_its_larger_input():
     assert run.moved_bytes == 10
 
 
+@pytest.mark.parametrize(("pins", "used"), [([0, 1] * 12, 8), ([0] * 20 + [1] * 4, 2)])
+def test_tasks_pinned_evenly_to_all_workers_are_dealt_out_anew(pins, used):
+    trace = dataclasses.replace(
+        made_trace([0.05] * 24, restriction=pins, worker=pins),
+        workers=(Worker("a", 1), Worker("b", 1)),
+        restrictions=(Restriction((0,)), Restriction((1,))),
+    )
+    assert replay(trace, 2).worker.tolist() == pins
+    assert len(set(replay(trace, 8).worker)) == used
+
+
 def test_a_dependency_costs_a_round_of_messages():
     chain = made_trace([1e-5] * 200, [(i, i + 1) for i in range(199)])
     assert replay(chain, 4).wall_s / 200 == approx(0.0055, rel=0.1)

@@ -32,6 +32,7 @@ TABLES = {
     "shuffles": "row:i shard:d shuffled:d",
     "collections": "row:i items:d",
     "sends": "row:i packing:f wire_bytes:d",
+    "replications": "row:i replicas:d",
     "leases": "row:i lock:i lock_wait:f lock_held:f",
     "cancellations": "row:i thread:i duration:f",
     "submissions": (

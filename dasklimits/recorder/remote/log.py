@@ -56,6 +56,7 @@ class Log:
         self._withdrawn: dict[str, int] = {}
 
     def header(self) -> dict[str, Any]:
+        self.pool.read_resources()
         return {
             "scheduler": self._scheduler_id,
             "now": time.perf_counter(),
@@ -82,6 +83,7 @@ class Log:
     def close(self) -> None:
         self.open = False
         self.store.close()
+        self.pool.read_resources()
         self.pool.states = {}
         self.marks, self._groups, self._shapes, self._launched, self._withdrawn = {}, {}, {}, {}, {}
         self._submission_of = array("i")
@@ -165,10 +167,10 @@ class Log:
             thread = self.pool.thread(self.pool.numbers[address], ident)
             self.write("cancellations", row, thread, duration)
 
-    def sent(self, key: Any, cpu_s: float, nbytes: int) -> None:
+    def write_of_result(self, table: str, key: Any, *values: Any) -> None:
         row = self.marks.get(key)
         if type(row) is int and row >= 0:
-            self.write("sends", row, cpu_s, nbytes)
+            self.write(table, row, *values)
 
     def release(self, row: int) -> None:
         self.store.tables["releases"] += _pack_release(row, time.perf_counter())

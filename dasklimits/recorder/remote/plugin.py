@@ -4,6 +4,7 @@ import asyncio
 import functools
 import inspect
 import logging
+import math
 from collections.abc import Callable
 from time import perf_counter, thread_time, time
 from typing import Any
@@ -43,6 +44,7 @@ def moved_internals(scheduler: Any) -> list[str]:
     ]
     handlers = getattr(scheduler, "stream_handlers", {})
     moved += [f"the {op} handler" for op in ("update-graph", "task-erred") if op not in handlers]
+    moved += ["the replicate handler"] * ("replicate" not in getattr(scheduler, "handlers", {}))
     parameters = inspect.signature(scheduler.update_graph).parameters
     wanted = ("client", "stimulus_id", "submitting_task")
     return moved + [f"update_graph({name})" for name in wanted if name not in parameters]
@@ -78,6 +80,7 @@ class Recorder(SchedulerPlugin):
         self._patches = Patches()
         self._patches.wrap(scheduler.stream_handlers, "update-graph", self._timing_graphs)
         self._patches.wrap(scheduler.stream_handlers, "task-erred", self._keeping_failures)
+        self._patches.wrap(scheduler.handlers, "replicate", self._noting_replicas)
         scheduler.add_plugin(self, name=NAME)
         scheduler.worker_plugins[NAME] = probe
         self.probed = self._tell_workers({"op": "plugin-add", "plugin": probe, "name": NAME})
@@ -200,6 +203,21 @@ class Recorder(SchedulerPlugin):
                 self._erred = {}
 
         return kept
+
+    def _noting_replicas(self, replicate: Callable[..., Any]) -> Callable[..., Any]:
+        async def noted(**message: Any) -> Any:
+            self._replicating(message)
+            return await replicate(**message)
+
+        return noted
+
+    @_guarded
+    def _replicating(self, message: dict[str, Any]) -> None:
+        counts = (message.get("n"), len(message.get("workers") or ()))
+        count = min((count for count in counts if count), default=math.inf)
+        for log in self.logs:
+            for key in message["keys"]:
+                log.write_of_result("replications", key, count)
 
     def _late(self, task_finished: Callable[..., Any]) -> Callable[..., Any]:
         """A task may have ended just as it was withdrawn. The scheduler drops that report."""
@@ -324,6 +342,9 @@ class Recorder(SchedulerPlugin):
         if topic == "stealing" and isinstance(msg, tuple) and msg[:1] == ("confirm",):
             for log in self.logs:
                 log.stolen(msg[1], msg[4])
+        elif topic == "all" and isinstance(msg, dict) and msg.get("action") == "rebalance":
+            for log in self.logs:
+                log.flags.add("rebalanced")
         elif topic == NAME and msg["worker"] in self.scheduler.workers:
             if "description" in msg:
                 self._descriptions[msg["worker"]] = msg["description"]
@@ -333,7 +354,7 @@ class Recorder(SchedulerPlugin):
                 elif "cancelled" in msg:
                     log.cancelled(msg["worker"], *msg["cancelled"])
                 for result in msg.get("sent", ()):
-                    log.sent(*result)
+                    log.write_of_result("sends", *result)
 
     @_guarded
     def add_worker(self, scheduler: Any, worker: str) -> None:

@@ -27,7 +27,7 @@ class Pool:
                 "host": state.host,
                 "threads": state.nthreads,
                 "memory_limit": state.memory_limit or 0,
-                "resources": {str(k): float(v) for k, v in (state.resources or {}).items()},
+                "resources": _resources(state),
                 "joined": now,
                 "left": None,
             }
@@ -38,9 +38,19 @@ class Pool:
         if (number := self.numbers.get(address)) is not None:
             self.workers[number] = {**self.workers[number], **facts}
 
+    def read_resources(self) -> None:
+        """A job may grant them itself, and no hook tells of that."""
+        for address, state in self.states.items():
+            if state.resources:
+                self.describe(address, {"resources": _resources(state)})
+
     def thread(self, worker: int, ident: Any) -> int:
         threads = self._threads[worker]
         return threads.setdefault(ident, len(threads))
+
+
+def _resources(state: Any) -> dict[str, float]:
+    return {str(name): float(amount) for name, amount in (state.resources or {}).items()}
 
 
 def _settings(scheduler: Any) -> dict[str, Any]:

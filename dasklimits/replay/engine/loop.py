@@ -44,7 +44,7 @@ def place_data(s: State) -> None:
         task = s.tasks[t]
         if task.state == IN_MEMORY:
             for w in range(s.world[0].workers):
-                if task.worker in (w, NONE):
+                if task.worker == NONE or (w - task.worker) % s.world[0].workers < task.replicas:
                     add_replica(s, t, w, 0.0)
 
 

@@ -76,7 +76,8 @@ def accept_result(s: State, t: int) -> None:
     add_duration(s, task.step, task.stop - task.start)
     unassign(s, t)
     task.state = IN_MEMORY
-    add_replica(s, t, task.worker, world.now)
+    for other in range(task.replicas):
+        add_replica(s, t, (task.worker + other) % world.workers, world.now)
     let_go(s, t)
     for edge in range(task.first_input, task.end_input):
         let_go(s, s.held[edge])

@@ -34,11 +34,12 @@ class Task:
     pack_s: float
     packed_by: float  # on the CPU clock, the inputs that it has asked for
     unpack_s: float
+    replicas: int
     input_bytes: float
     rank: int
     restriction: int
-    shard: int  # the worker that a shuffle sends its data to
-    pinned: bool  # it has started elsewhere, and so the scheduler has learnt of that
+    shard: int  # the worker that a shuffle sends its data to, or that the client dealt it to
+    pinned: bool  # the scheduler knows that worker: of a shuffle, once it has started elsewhere
     group: int
     rootish: bool
     awaited_by: int
