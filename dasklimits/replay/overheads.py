@@ -22,11 +22,11 @@ CHARGES = {
     "scheduler_task": 0.07,
     "scheduler_batch": 0.31,
     "worker_task": 0.12,
-    "worker_batch": 0.77,
+    "worker_batch": 0.72,
     "worker_input": 0.05,
     "fetch": 0.47,
     "fetch_key": 0.33,
-    "shard": 0.7,
+    "shard": 0.9,
     "gather": 0.45,
     "resting_second": 24,
 }

@@ -9,7 +9,7 @@ from dasklimits.replay.engine.data import UNPACKING
 from dasklimits.replay.intervals import covered, groups_of
 from dasklimits.trace.model import Floats, Ints, Trace
 
-REAL_ITEM = 1.2  # times the small one that the probe timed
+REAL_ITEM = 1.4  # times the small one that the probe timed
 
 
 @dataclass(frozen=True)

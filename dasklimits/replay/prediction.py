@@ -1,6 +1,7 @@
 """Predictions: several replays of a job on one pool, for one user or many."""
 
 import dataclasses
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,7 +16,7 @@ from dasklimits.trace.model import Ints, Trace
 MAX_NODES = 20_000_000  # of all users together
 # A few replays do not reach as far as many runs, and any run meets some noise of its own.
 REACH = 1.6
-NOISE = 0.022
+NOISE = 0.06
 
 # One replay in each forecast meets a machine on a good day, and one on a bad day: the factors on
 # the tasks' CPU time, and on what Dask itself costs.
@@ -35,11 +36,13 @@ def forecast(job: Job, pool: Pool) -> Prediction:
     walls = [schedule.wall_s for schedule in schedules]
     extremes = (runs + 1) // 4
     wall_s = float(np.mean(sorted(walls)[extremes:-extremes]))
+    below = math.log(wall_s / min(walls)) if min(walls) else 0.0
+    above = max(walls) / wall_s - 1 if wall_s else 0.0
     return Prediction(
         pool=pool,
         wall_s=wall_s,
-        low_s=wall_s * (min(walls) / wall_s) ** REACH * (1 - NOISE) if wall_s else 0.0,
-        high_s=wall_s * (1 + NOISE) + REACH * (max(walls) - wall_s),
+        low_s=wall_s / math.exp(math.hypot(NOISE, REACH * below)),
+        high_s=wall_s * (1 + math.hypot(NOISE, REACH * above)),
         peak_bytes=max(schedule.peak_bytes for schedule in schedules),
         spills=any(schedule.spills for schedule in schedules),
     )
