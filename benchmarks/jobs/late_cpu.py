@@ -149,7 +149,50 @@ def sorted_chunks(client):
     da.histogram(x.map_blocks(np.sort, dtype=float), bins=100, range=(0, 1))[0].compute()
 
 
+def collatz_lengths(first):
+    lengths = {}
+    for start in range(first, first + 500):
+        for _ in range(20):
+            number, steps = start, 0
+            while number > 1:
+                number, steps = 3 * number + 1 if number % 2 else number // 2, steps + 1
+        lengths[start] = steps
+    return lengths
+
+
+def longest_orbits(client):
+    parts = [dask.delayed(collatz_lengths)(10_000 + 500 * i) for i in range(28)]
+    dask.delayed(len)(parts).compute()
+
+
+def eigenvalues(seed):
+    return np.linalg.eigvalsh(np.random.default_rng(seed).random((700, 700))).max()
+
+
+def spectral_radii(client):
+    client.gather(client.map(eigenvalues, range(48), pure=False))
+
+
+def resampled_means(seed):
+    rng = np.random.default_rng(seed)
+    values = rng.random(20_000)
+    return [rng.choice(values, len(values)).mean() for _ in range(300)]
+
+
+def bootstrap(client):
+    db.range(36, npartitions=36).map(resampled_means).flatten().std().compute()
+
+
+def hash_then_count(client):
+    hashes = client.map(checksum, [80] * 28, pure=False)
+    client.gather(client.map(python_loop, [500_000] * 28, hashes, pure=False))
+
+
 JOBS = by_name(
+    longest_orbits,
+    spectral_radii,
+    bootstrap,
+    hash_then_count,
     shell_tool,
     merges_as_they_come,
     sorted_chunks,
