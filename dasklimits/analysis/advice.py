@@ -296,10 +296,8 @@ def _transfer(case: _Case) -> _Advice:
     evidence = f"{size(nbytes)}, and workers exchange data at {size(1 / byte_s)} a second"
     remedy = "Filter or reduce before the data moves"
     if pack_s.sum() > nbytes * byte_s:
-        slowest = read[pack_s.argmax()]
-        kind = (
-            f"up to {nodes.items[slowest]:,.0f} items" if nodes.items[slowest] else "Python objects"
-        )
+        items = nodes.items[read[pack_s.argmax()]]
+        kind = f"up to {items:,.0f} items" if items else "Python objects"
         evidence = f"results of {kind}, which take up to {seconds(pack_s.max())} each to serialise"
         remedy = "Pass arrays or DataFrames, reduce before the data moves"
     return _Advice(

@@ -146,9 +146,8 @@ def _transfer(study: Study, run: _Run) -> _Removal | None:
     job, nodes = run.job, run.job.nodes
     worker, byte_s = run.schedule.worker, job.overheads.fetch_byte_s
     away = worker[nodes.inputs] != worker[nodes.users]
-    if not _matters(
-        run.schedule.moved_bytes * byte_s + nodes.pack_s[nodes.inputs] @ away, study, run
-    ):
+    moving_s = run.schedule.moved_bytes * byte_s + nodes.pack_s[nodes.inputs] @ away
+    if not _matters(moving_s, study, run):
         return None
     crossing = (nodes.wire_bytes * byte_s + nodes.pack_s)[nodes.inputs] * away
     shared_by = np.bincount(nodes.inputs, minlength=len(nodes))[nodes.inputs]

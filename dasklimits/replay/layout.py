@@ -43,9 +43,7 @@ def lay_out(job: Job, pool: Pool, seed: int, steal_phase_s: float) -> State:
     # Room for the worst case. Pages that are never touched cost nothing.
     placings = (MOST_STEALS + 2) * len(nodes)
     fetches = min((MOST_STEALS + 2) * len(nodes.inputs), len(nodes) * workers)
-    replicas = (
-        int(tasks["replicas"].sum()) + fetches + workers * int(np.sum(tasks["worker"] == NONE))
-    )
+    replicas = fetches + int(np.where(tasks["worker"] == NONE, workers, tasks["replicas"]).sum())
     events = 3 * placings + 9 * fetches + replicas + len(job.client) * 5 + len(nodes) + 8
     events += 4 * SHUFFLE_COMMS * int(np.count_nonzero(nodes.shuffled))
 

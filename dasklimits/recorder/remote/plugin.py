@@ -26,6 +26,7 @@ _TASK_FIELDS = (
     "prefix priority processing_on resource_restrictions run_spec waiters who_has who_wants "
     "worker_restrictions"
 )
+_HANDLERS = "update-graph task-erred task-finished replicate"
 _SCHEDULER_FIELDS = (
     "UNKNOWN_TASK_DURATION WORKER_SATURATION bandwidth periodic_callbacks worker_plugins"
 )
@@ -42,9 +43,8 @@ def moved_internals(scheduler: Any) -> list[str]:
     moved = [
         f"{title}.{n}" for title, of, names in needs for n in names.split() if not hasattr(of, n)
     ]
-    handlers = getattr(scheduler, "stream_handlers", {})
-    moved += [f"the {op} handler" for op in ("update-graph", "task-erred") if op not in handlers]
-    moved += ["the replicate handler"] * ("replicate" not in getattr(scheduler, "handlers", {}))
+    handlers = {**scheduler.handlers, **getattr(scheduler, "stream_handlers", {})}
+    moved += [f"the {op} handler" for op in _HANDLERS.split() if op not in handlers]
     parameters = inspect.signature(scheduler.update_graph).parameters
     wanted = ("client", "stimulus_id", "submitting_task")
     return moved + [f"update_graph({name})" for name in wanted if name not in parameters]
@@ -205,9 +205,9 @@ class Recorder(SchedulerPlugin):
         return kept
 
     def _noting_replicas(self, replicate: Callable[..., Any]) -> Callable[..., Any]:
-        async def noted(**message: Any) -> Any:
+        async def noted(*comm: Any, **message: Any) -> Any:
             self._replicating(message)
-            return await replicate(**message)
+            return await replicate(*comm, **message)
 
         return noted
 
@@ -223,20 +223,17 @@ class Recorder(SchedulerPlugin):
         """A task may have ended just as it was withdrawn. The scheduler drops that report."""
 
         def noted(**message: Any) -> None:
-            self._ended_anyway(message)
+            task = self.scheduler.tasks.get(message.get("key"))
+            if task is None or task.processing_on is None:
+                self._ended_anyway(message)
             task_finished(**message)
 
         return noted
 
     @_guarded
     def _ended_anyway(self, message: dict[str, Any]) -> None:
-        task = self.scheduler.tasks.get(message["key"])
         runs = [span for span in message.get("startstops", ()) if span["action"] == "compute"]
-        if (
-            runs
-            and not (task and task.processing_on)
-            and message["worker"] in self.scheduler.workers
-        ):
+        if runs and message["worker"] in self.scheduler.workers:
             ran = (str(message["key"]), message["thread"], runs[-1]["stop"] - runs[-1]["start"])
             for log in self.logs:
                 log.cancelled(message["worker"], *ran)
@@ -320,7 +317,7 @@ class Recorder(SchedulerPlugin):
         return self._cpu - before
 
     def _keep_to_limits(self, log: Log) -> None:
-        log.next_check = log.rows + min(log.limits.get("tasks", 2**13) // 128, 64) + 1
+        log.next_check = log.rows + 1 + min(log.limits.get("tasks", math.inf) / 128, 64)
         if problem := log.limit_reached():
             self.stop(log, problem)
         if self.history:
