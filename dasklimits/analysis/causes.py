@@ -147,6 +147,7 @@ def _transfer(study: Study, run: _Run) -> _Removal | None:
     worker, byte_s = run.schedule.worker, job.overheads.fetch_byte_s
     away = worker[nodes.inputs] != worker[nodes.users]
     moving_s = run.schedule.moved_bytes * byte_s + nodes.pack_s[nodes.inputs] @ away
+    moving_s += nodes.shuffled.sum() * job.overheads.shard_byte_s
     if not _matters(moving_s, study, run):
         return None
     crossing = (nodes.wire_bytes * byte_s + nodes.pack_s)[nodes.inputs] * away

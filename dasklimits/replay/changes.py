@@ -128,7 +128,10 @@ def without_gil(job: Job) -> Job:
 
 
 def without_transfers(job: Job) -> Job:
-    return replace(_with_nodes(job, pack_s=0.0), overheads=replace(job.overheads, fetch_byte_s=0.0))
+    return replace(
+        _with_nodes(job, pack_s=0.0),
+        overheads=replace(job.overheads, fetch_byte_s=0.0, shard_byte_s=0.0),
+    )
 
 
 def without_restrictions(job: Job) -> Job:

@@ -167,6 +167,7 @@ class Overheads:
     fetch_cpu_s: float  # of each of the two loops, per fetch
     fetch_key_s: float  # of the fetching loop, per result
     shard_s: float  # of each of the two loops, per message of a shuffle
+    shard_byte_s: float  # of a loop, to buffer a shuffle's data and write it to disk
     gather_s: float  # of the scheduler's loop, for each worker that a client's fetch asks
     starved_s: float  # of the scheduler, per batch, while a client in its process is on the CPU
     connect_s: float  # more, for the first fetch between two workers

@@ -37,6 +37,8 @@ SLOWEST_UNIT_S = 0.003  # a loop that used more was handling bulky tasks
 CROWDED, RESTED = 0.62, 0.33
 
 LARGE_BYTES = 500_000  # a fetch whose time says something about the bandwidth
+LARGE_SHUFFLE_BYTES = 20e6
+SLOWEST_SHARD_BYTE_S = 5e-9  # more was imports
 LOOPBACK_S = 0.0001
 LOOPBACK_BYTES_PER_S = 2e9  # assumed within one machine, when the trace holds no such fetch
 
@@ -87,6 +89,7 @@ def measure_overheads(
         fetch_cpu_s=fetch_cpu_s,
         fetch_key_s=CHARGES["fetch_key"] * worker_unit,
         shard_s=CHARGES["shard"] * worker_unit,
+        shard_byte_s=_shard_byte_s(trace, setup_s, worker_unit),
         gather_s=CHARGES["gather"] * scheduler_unit,
         starved_s=starved_s,
         connect_s=_connect_s(trace, fetch_s),
@@ -131,6 +134,19 @@ def _unit(seconds: Floats, weights: Floats) -> _Unit | None:
     if unit_s <= SLOWEST_UNIT_S:
         return _Unit(unit_s)
     return _Unit(SLOWEST_UNIT_S, (unit_s - SLOWEST_UNIT_S) * float(np.median(weights[known])))
+
+
+def _shard_byte_s(trace: Trace, setup_s: Floats, unit_s: float) -> float:
+    """What the workers' loops used beyond their chores while a large shuffle was under way."""
+    tasks, shuffled = trace.tasks, np.nansum(trace.tasks.shuffled)
+    if shuffled < LARGE_SHUFFLE_BYTES:
+        return 0.0
+    rows = np.flatnonzero(tasks.outcome == Outcome.DONE)
+    barriers = np.array([step.barrier for step in trace.steps])[tasks.step]
+    begin, end = tasks.start[tasks.shuffled > 0].min(), tasks.reported[barriers].max(initial=0)
+    during = (begin <= tasks.reported[rows]) & (tasks.reported[rows] <= end)
+    extra_s = (tasks.worker_cpu - setup_s)[rows] - unit_s * chores.weigh(trace, rows)[0]
+    return float(np.clip(np.nansum(extra_s[during]) / shuffled, 0, SLOWEST_SHARD_BYTE_S))
 
 
 def _cold_share(trace: Trace) -> float:

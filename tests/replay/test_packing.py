@@ -3,13 +3,14 @@
 from dataclasses import replace
 
 import numpy as np
+import pytest
 from pytest import approx
 
 from dasklimits.analysis.analyse import analyse
 from dasklimits.replay import Pool, build_job, changes, simulate
 from dasklimits.replay.engine.data import UNPACKING
 from dasklimits.replay.packing import REAL_ITEM
-from dasklimits.trace.model import Waits
+from dasklimits.trace.model import Step, Waits
 from tests.analysis.made import in_rounds, layers, on
 
 UNSENT = np.nan
@@ -61,3 +62,19 @@ def test_workers_serialise_for_the_client_side_by_side():
     job = build_job([replace(trace, submissions=graphs, waits=waits, wall_s=trace.wall_s + 1)])
     walls = [simulate(job, pool).wall_s for pool in (Pool(1), Pool(8), Pool(8, 1, 2))]
     assert walls == approx([1.0, 0.3, 0.6], abs=0.05)
+
+
+@pytest.mark.parametrize(("nbytes", "byte_s"), [(1e7, 2e-9), (1e4, 0)])
+def test_a_large_shuffle_costs_the_loops_by_the_byte(nbytes, byte_s):
+    split = np.arange(101) // 10 == 9
+    trace = layers(
+        ("read", [0.01] * 90),
+        ("split", [0.001] * 10),
+        ("barrier", [0.001]),
+        shuffled=split * nbytes,
+        worker_cpu=0.0003 + split * 0.02,
+    )
+    job = build_job([replace(trace, steps=(*trace.steps[:2], Step("barrier", barrier=True)))])
+    assert job.overheads.shard_byte_s == approx(byte_s, rel=0.3)
+    free_s = simulate(changes.without_transfers(job), Pool(1)).wall_s
+    assert simulate(job, Pool(1)).wall_s - free_s == approx(10 * nbytes * byte_s, abs=0.07)

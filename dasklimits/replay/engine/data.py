@@ -155,6 +155,8 @@ def send_shards(s: State, t: int) -> None:
     """CommShardsBuffer: a P2P shuffle sends each output's worker its part, in the background."""
     world, task = s.world[0], s.tasks[t]
     others = world.workers - 1
+    if world.shard_byte_s > 0:
+        chore(s, task.worker, task.shuffled * world.shard_byte_s)
     messages = min(others, SHUFFLE_COMMS, max(task.shuffle_outputs, 1))
     for index in range(messages):
         target = (task.worker + 1 + (t * messages + index) % others) % world.workers

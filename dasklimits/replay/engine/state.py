@@ -251,6 +251,7 @@ class World:
     fetch_cpu_s: float
     fetch_key_s: float
     shard_s: float
+    shard_byte_s: float
     gather_s: float
     starved_s: float
     connect_s: float
