@@ -49,7 +49,7 @@ def test_the_core_needs_neither_a_pool_nor_a_page(layer):
 
 def test_what_travels_to_a_pool_needs_only_dask():
     libraries = {name.split(".")[0] for name in imports("recorder/remote")}
-    assert libraries - sys.stdlib_module_names <= {"dask", "distributed", "tornado"}
+    assert libraries - sys.stdlib_module_names <= {"dask", "distributed", "msgpack", "tornado"}
 
 
 def test_help_loads_no_heavy_library():

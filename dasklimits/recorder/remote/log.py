@@ -38,7 +38,7 @@ class Log:
         self.started = time.time()
         self.open = True
         self.limits: dict[str, int] = {}
-        self.next_check = 0.0  # the number of rows at which limits are next checked
+        self.next_check = 0  # the number of rows at which limits are next checked
         self.rows = self.edges = self.submissions = self.unfinished = 0
         self.arrived = 0  # graphs of the watched client that are on the scheduler
         self.other_work_s = self.other_work_while_active_s = 0.0

@@ -317,7 +317,7 @@ class Recorder(SchedulerPlugin):
         return self._cpu - before
 
     def _keep_to_limits(self, log: Log) -> None:
-        log.next_check = log.rows + 1 + min(log.limits.get("tasks", math.inf) / 128, 64)
+        log.next_check = log.rows + 1 + min([64, *(most // 128 for most in log.limits.values())])
         if problem := log.limit_reached():
             self.stop(log, problem)
         if self.history:
