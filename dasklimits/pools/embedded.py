@@ -3,6 +3,7 @@
 import logging
 import os
 import signal
+import uuid
 import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -29,6 +30,7 @@ NATIVE_THREADS = (
     "POLARS_MAX_THREADS",
     "VECLIB_MAXIMUM_THREADS",
 )
+_POOL_MARK = "DASKLIMITS_EMBEDDED_POOL"  # in the environment of its workers
 _PROCESS_BYTES = 256 * 2**20
 
 
@@ -43,9 +45,10 @@ def embedded_pool(
         # Programs that tasks started would outlive their workers. They are listed before the pool
         # closes and ended after it: ended sooner, they would free their threads to start more.
         programs: list[psutil.Process] = []
-        stack.callback(_end, programs)
+        mark = uuid.uuid4().hex
+        stack.callback(lambda: _end(programs + _marked(mark)))
         with working(f"Starting {counted(workers, 'worker')}"), _interrupts_held():
-            cluster = stack.enter_context(_start(workers, threads, dashboard))
+            cluster = stack.enter_context(_start(workers, threads, dashboard, mark))
         stack.callback(lambda: programs.extend(_task_programs(cluster)))
         yield stack.enter_context(Client(cluster))
 
@@ -69,7 +72,7 @@ def _count(name: str, given: int | None) -> int:
     return count
 
 
-def _start(workers: int, threads: int, dashboard: bool) -> LocalCluster:
+def _start(workers: int, threads: int, dashboard: bool, mark: str) -> LocalCluster:
     preload = list(dask.config.get("distributed.scheduler.preload"))
     if dashboard:
         preload.append("dasklimits.preload")
@@ -83,7 +86,7 @@ def _start(workers: int, threads: int, dashboard: bool) -> LocalCluster:
             host=LOOPBACK,
             dashboard_address=f"{LOOPBACK}:{8787 if dashboard else 0}",
             scheduler_kwargs={"dashboard": dashboard, "preload": preload},
-            env={name: os.environ.get(name, "1") for name in NATIVE_THREADS},
+            env={name: os.environ.get(name, "1") for name in NATIVE_THREADS} | {_POOL_MARK: mark},
             silence_logs=logging.CRITICAL,
         )
 
@@ -107,6 +110,12 @@ def _task_programs(cluster: LocalCluster) -> Iterator[psutil.Process]:
         if nanny.pid and nanny.status == Status.running:
             with suppress(psutil.Error):
                 yield from psutil.Process(nanny.pid).children(recursive=True)
+
+
+def _marked(mark: str) -> list[psutil.Process]:
+    """Finds the programs that tasks started while the pool closed, and that have no parent now."""
+    everyone = psutil.process_iter(["environ"], ad_value={})
+    return [each for each in everyone if each.info["environ"].get(_POOL_MARK) == mark]
 
 
 def end_descendants(pid: int) -> None:

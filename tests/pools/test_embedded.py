@@ -1,6 +1,7 @@
 import os
 import signal
 import socket
+import subprocess
 import time
 import warnings
 from contextlib import suppress
@@ -52,6 +53,17 @@ def test_the_pool_is_on_loopback_and_moves_quietly_off_a_taken_port(capsys):
             assert urlopen(client.dashboard_link).status == 200
             assert capsys.readouterr().err.strip() == f"Dashboard: {client.dashboard_link}"
     assert not [warning for warning in warned if warning.category is UserWarning]
+
+
+def test_a_program_that_has_lost_its_parent_ends_with_the_pool():
+    with open_pool(workers=1) as client:
+        orphaning = "sleep 600 >/dev/null 2>&1 & echo $!"
+        orphan = psutil.Process(int(client.submit(subprocess.getoutput, orphaning).result()))
+    deadline = time.monotonic() + 30
+    with suppress(psutil.NoSuchProcess):
+        while orphan.status() != psutil.STATUS_ZOMBIE:
+            assert time.monotonic() < deadline
+            time.sleep(0.01)
 
 
 def test_ctrl_c_leaves_no_process_and_no_traceback(tmp_path):
