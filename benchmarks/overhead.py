@@ -139,8 +139,9 @@ def held_bytes(log):
 
 def scale(options, folder):
     plugin, stopwatch = pickle.loads(ship.shipped("plugin")), Stopwatch()
-    for hook in ("transition", "update_graph", "log_event", "_receive"):
+    for hook in ("transition", "update_graph", "log_event"):
         stopwatch.watch(plugin.Recorder, hook)
+    stopwatch.watch(plugin.Handlers, "_receive")
     stopwatch.watch(history.History, "snapshot")
     stopwatch.watch(asyncio.Handle, "_run", is_a_step_of_ours)
     dask.config.set({"distributed.scheduler.worker-saturation": 50})  # only to finish sooner

@@ -21,8 +21,8 @@ _histories: WeakKeyDictionary[Any, History] = WeakKeyDictionary()
 async def dask_setup(scheduler: Any) -> None:
     if not isinstance(scheduler, distributed.Scheduler):
         return  # workers get their probe from the scheduler
-    plugin = pickle.loads(ship.shipped("plugin"))
-    if moved := plugin.moved_internals(scheduler):
+    plugin, handlers = (pickle.loads(ship.shipped(name)) for name in ("plugin", "handlers"))
+    if moved := handlers.moved_internals(scheduler):
         logger.error(cannot_follow(distributed.__version__, moved))
         return
     history = await history_for(scheduler, ship.NAME)

@@ -5,7 +5,9 @@ import pickle
 from importlib.resources import files
 from typing import Any
 
-_IN_IMPORT_ORDER = "layout patches threads locks sending sampler probe pool store log plugin stream"
+_IN_IMPORT_ORDER = (
+    "layout patches threads locks sending sampler probe pool store log handlers plugin stream"
+)
 _SOURCES = {
     module: files("dasklimits.recorder.remote").joinpath(f"{module}.py").read_text("utf-8")
     for module in _IN_IMPORT_ORDER.split()

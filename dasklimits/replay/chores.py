@@ -35,16 +35,16 @@ SCHEDULER = {
 RESTING_SCHEDULER = {"second": 28.0, "worker_second": 7.0}
 
 
-def weigh(trace: Trace, rows: Ints) -> list[Floats]:
+def weigh(trace: Trace, rows: Ints, fetched_keys: Ints) -> list[Floats]:
     """By each table above, the chores that fell between each of these rows and the one before."""
-    counts = _count(trace, rows)
+    counts = _count(trace, rows, fetched_keys)
     return [
         np.sum([weight * counts[name] for name, weight in table.items()], axis=0)
         for table in (WORKER, SCHEDULER, RESTING_SCHEDULER)
     ]
 
 
-def _count(trace: Trace, rows: Ints) -> dict[str, Floats]:
+def _count(trace: Trace, rows: Ints, fetched_keys: Ints) -> dict[str, Floats]:
     tasks = trace.tasks
     worker, reported = tasks.worker[rows], tasks.reported[rows]
     elapsed = np.diff(reported, prepend=0)
@@ -54,7 +54,6 @@ def _count(trace: Trace, rows: Ints) -> dict[str, Floats]:
         own = own[np.argsort(tasks.assigned[rows[own]])]
         sent[own] = np.diff(tasks.assigned[rows[own]] // TO_WORKER_S, prepend=-1) > 0
     heard = (np.diff(worker, prepend=-1) != 0) | (elapsed > TO_SCHEDULER_S / 2)
-    fetched_keys = np.bincount(first_fetches(trace)[1], minlength=len(tasks))
     fetched = fetched_keys[rows] * min(len(trace.transfers), 1.0)
     in_bulk = np.maximum(fetched - BULK_KEYS * (len(trace.workers) - 1), 0)
     evenly = np.full(len(rows), 1 / len(rows))
@@ -71,18 +70,6 @@ def _count(trace: Trace, rows: Ints) -> dict[str, Floats]:
         "second": elapsed,
         "worker_second": own_elapsed,
     }
-
-
-def first_fetches(trace: Trace) -> tuple[Ints, Ints]:
-    """Each result that went to another worker, and the first task there to need it."""
-    tasks = trace.tasks
-    users = np.repeat(np.arange(len(tasks)), np.diff(tasks.input_start))
-    everywhere = (tasks.worker < 0) | (tasks.replicas >= len(trace.workers))
-    home = np.where(everywhere[tasks.inputs], tasks.worker[users], tasks.worker[tasks.inputs])
-    away = np.flatnonzero(tasks.worker[users] != home)
-    copies = tasks.inputs[away] * len(trace.workers) + tasks.worker[users[away]]
-    edges = away[np.unique(copies, return_index=True)[1]]
-    return tasks.inputs[edges], users[edges]
 
 
 def _gathers(trace: Trace) -> int:

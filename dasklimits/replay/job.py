@@ -10,6 +10,7 @@ from typing import Self
 
 import numpy as np
 
+from dasklimits.replay.engine.clock import BRIEF_S
 from dasklimits.replay.intervals import groups_of
 from dasklimits.trace.model import Flags, Floats, Ints, Restriction, Settings, Worker
 
@@ -220,6 +221,17 @@ class Job:
     def awaited(self) -> Ints:
         """Per client row, how many results the client has waited for when it next sends."""
         return np.cumsum(self.awaited_by_row)[next_among(self.client.sends)]
+
+    @cached_property
+    def python_ahead_s(self) -> Floats:
+        """Per client row, the pure Python that the client runs after it without a break."""
+        client, waits = self.client, self.awaited_by_row > 0
+        python_s = np.maximum(client.busy_s - waits * client.think_s, 0) * client.gil_share
+        breaks = waits | (python_s < BRIEF_S) | (client.gil_share < 0.8)
+        rows = len(client) // self.copies
+        breaks[rows - 1 :: rows] = True
+        total = np.cumsum(python_s)
+        return np.append(total[next_among(breaks)[1:]] - total[:-1], 0)
 
     @cached_property
     def passed_on(self) -> Flags:

@@ -8,9 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dasklimits.replay.engine import state as engine
-from dasklimits.replay.engine.clock import BRIEF_S
 from dasklimits.replay.engine.state import MOST_STEALS, NEVER, NONE, SHUFFLE_COMMS, State, dtype_of
-from dasklimits.replay.job import Job, Pool, next_among
+from dasklimits.replay.job import Job, Pool
 from dasklimits.trace.model import Flags, Floats, Ints
 
 # Dask's `default-task-durations` marks these as too quick to steal.
@@ -285,7 +284,7 @@ def _submissions(job: Job, pool: Pool) -> tuple[NDArray[Any], Ints, Ints]:
         batch_s=client.batch_s,
         cpu_share=client.cpu_share * (pool.cores is not None),
         gil_share=client.gil_share,
-        python_ahead_s=_python_ahead_s(job),
+        python_ahead_s=job.python_ahead_s,
         fetch_turns=client.fetch_turns,
         asks=np.minimum(job.awaited_by_row, pool.workers) * (client.fetch_turns > 0),
         lag_s=client.lag_s,
@@ -305,16 +304,6 @@ def _longer_fetch_s(job: Job, pool: Pool) -> Floats:
     now, before = (np.clip(results, 1, min(p.workers, p.cores or NEVER)) for p in (pool, job.pool))
     asking_s = job.overheads.gather_s * further * (client.fetch_turns > 0)
     return asking_s + client.packed_s * (1 / now - 1 / before)
-
-
-def _python_ahead_s(job: Job) -> Floats:
-    client, waits = job.client, job.awaited_by_row > 0
-    python_s = np.maximum(client.busy_s - waits * client.think_s, 0) * client.gil_share
-    breaks = waits | (python_s < BRIEF_S) | (client.gil_share < 0.8)
-    rows = len(client) // job.copies
-    breaks[rows - 1 :: rows] = True
-    total = np.cumsum(python_s)
-    return np.append(total[next_among(breaks)[1:]] - total[:-1], 0)
 
 
 def _clients(job: Job) -> NDArray[Any]:

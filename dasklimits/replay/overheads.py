@@ -57,7 +57,7 @@ def measure_overheads(
     starved_s: float,
 ) -> Overheads:
     tasks, transfers = trace.tasks, trace.transfers
-    (scheduler_unit, scheduler_bulk_s), (worker_unit, worker_bulk_s) = _units(
+    (scheduler_unit, scheduler_bulk_s), (worker_unit, worker_bulk_s), shard_byte_s = _units(
         trace, spilling.total_s, packing, setup_s
     )
     worker_task_s = CHARGES["worker_task"] * worker_unit + worker_bulk_s
@@ -89,7 +89,7 @@ def measure_overheads(
         fetch_cpu_s=fetch_cpu_s,
         fetch_key_s=CHARGES["fetch_key"] * worker_unit,
         shard_s=CHARGES["shard"] * worker_unit,
-        shard_byte_s=_shard_byte_s(trace, setup_s, worker_unit),
+        shard_byte_s=shard_byte_s,
         gather_s=CHARGES["gather"] * scheduler_unit,
         starved_s=starved_s,
         connect_s=_connect_s(trace, fetch_s),
@@ -100,13 +100,15 @@ def measure_overheads(
     )
 
 
-def _units(trace: Trace, disk_s: float, packing: Packing, setup_s: Floats) -> tuple[_Unit, _Unit]:
-    """Of the scheduler's loop, and of a worker's."""
+def _units(
+    trace: Trace, disk_s: float, packing: Packing, setup_s: Floats
+) -> tuple[_Unit, _Unit, float]:
+    """Of the scheduler's loop, of a worker's, and what that spends on each byte of a shuffle."""
     tasks, transfers = trace.tasks, trace.transfers
     rows = np.flatnonzero(tasks.outcome == Outcome.DONE)
     if not len(rows):
-        return _Unit(), _Unit()
-    weights, working, resting = chores.weigh(trace, rows)
+        return _Unit(), _Unit(), 0.0
+    weights, working, resting = chores.weigh(trace, rows, packing.fetched_keys)
     bulk_s = disk_s + 2 * transfers.duration[transfers.nbytes >= LARGE_BYTES].sum()
     bulk_s += packing.fetched_s.sum() / 2 + 2 * packing.hidden_bytes / LOOPBACK_BYTES_PER_S
     bulky = bulk_s > USUAL_UNIT_S * weights.sum() / 2
@@ -114,13 +116,16 @@ def _units(trace: Trace, disk_s: float, packing: Packing, setup_s: Floats) -> tu
     workers = None if bulky else _unit(chores_s[rows], weights)
 
     scheduler = _unit(tasks.scheduler_cpu[rows], working + resting)
-    if not (scheduler and workers):
+    if scheduler and workers:
+        # What a resting scheduler does depends on who watches it, so then the workers tell more.
+        trust = float(working.sum() / (working + resting).sum())
+        unit_s = trust * scheduler.unit_s + (1 - trust) * workers.unit_s
+        scheduler = scheduler._replace(unit_s=unit_s)
+    else:
         known = _Unit((scheduler or workers or _Unit()).unit_s)
-        return scheduler or known, workers or known
-    # What a resting scheduler does depends on who watches it, so then the workers tell more.
-    trust = float(working.sum() / (working + resting).sum())
-    unit_s = trust * scheduler.unit_s + (1 - trust) * workers.unit_s
-    return scheduler._replace(unit_s=unit_s), workers
+        scheduler, workers = scheduler or known, workers or known
+    extra_s = (tasks.worker_cpu - setup_s)[rows] - workers.unit_s * weights
+    return scheduler, workers, _shard_byte_s(trace, rows, extra_s)
 
 
 def _unit(seconds: Floats, weights: Floats) -> _Unit | None:
@@ -136,16 +141,14 @@ def _unit(seconds: Floats, weights: Floats) -> _Unit | None:
     return _Unit(SLOWEST_UNIT_S, (unit_s - SLOWEST_UNIT_S) * float(np.median(weights[known])))
 
 
-def _shard_byte_s(trace: Trace, setup_s: Floats, unit_s: float) -> float:
+def _shard_byte_s(trace: Trace, rows: Ints, extra_s: Floats) -> float:
     """What the workers' loops used beyond their chores while a large shuffle was under way."""
     tasks, shuffled = trace.tasks, np.nansum(trace.tasks.shuffled)
     if shuffled < LARGE_SHUFFLE_BYTES:
         return 0.0
-    rows = np.flatnonzero(tasks.outcome == Outcome.DONE)
     barriers = np.array([step.barrier for step in trace.steps])[tasks.step]
     begin, end = tasks.start[tasks.shuffled > 0].min(), tasks.reported[barriers].max(initial=0)
     during = (begin <= tasks.reported[rows]) & (tasks.reported[rows] <= end)
-    extra_s = (tasks.worker_cpu - setup_s)[rows] - unit_s * chores.weigh(trace, rows)[0]
     return float(np.clip(np.nansum(extra_s[during]) / shuffled, 0, SLOWEST_SHARD_BYTE_S))
 
 

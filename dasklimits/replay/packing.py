@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dasklimits.replay.chores import first_fetches
 from dasklimits.replay.engine.data import UNPACKING
 from dasklimits.replay.intervals import covered, groups_of
 from dasklimits.trace.model import Floats, Ints, Trace
@@ -19,7 +18,8 @@ class Packing:
     pack_s: Floats
     wire_bytes: Floats
     sent_s: Floats  # the same as ``pack_s``, if the result was seen to be sent
-    fetched_s: Floats  # on both workers, for the results that it was the first on its own to need
+    fetched_keys: Ints  # the results that it was the first on its worker to need
+    fetched_s: Floats  # of both workers, for those
     beside: Floats  # the share of its run for which its worker packed or unpacked results
     hidden_bytes: float  # that crossed between workers beyond the results' sizes
 
@@ -30,7 +30,7 @@ class Packing:
 
 def measure_packing(trace: Trace) -> Packing:
     tasks = trace.tasks
-    inputs, users = first_fetches(trace)
+    inputs, users = _first_fetches(trace)
     pack_s, wire_bytes = _by_step(trace, inputs)
     fetched_s = np.zeros(len(tasks))
     np.add.at(fetched_s, users, pack_s[inputs] * (1 + UNPACKING))
@@ -38,10 +38,23 @@ def measure_packing(trace: Trace) -> Packing:
         pack_s=pack_s,
         wire_bytes=wire_bytes,
         sent_s=pack_s * np.isfinite(tasks.packing),
+        fetched_keys=np.bincount(users, minlength=len(tasks)),
         fetched_s=fetched_s,
         beside=_beside(trace, float(fetched_s.sum())),
         hidden_bytes=float(np.maximum(wire_bytes - tasks.nbytes, 0)[inputs].sum()),
     )
+
+
+def _first_fetches(trace: Trace) -> tuple[Ints, Ints]:
+    """Each result that went to another worker, and the first task there to need it."""
+    tasks = trace.tasks
+    users = np.repeat(np.arange(len(tasks)), np.diff(tasks.input_start))
+    everywhere = (tasks.worker < 0) | (tasks.replicas >= len(trace.workers))
+    home = np.where(everywhere[tasks.inputs], tasks.worker[users], tasks.worker[tasks.inputs])
+    away = np.flatnonzero(tasks.worker[users] != home)
+    copies = tasks.inputs[away] * len(trace.workers) + tasks.worker[users[away]]
+    edges = away[np.unique(copies, return_index=True)[1]]
+    return tasks.inputs[edges], users[edges]
 
 
 def _by_step(trace: Trace, crossed: Ints) -> tuple[Floats, Floats]:

@@ -331,6 +331,10 @@ class Log:
         return self.store.number("restrictions", entry, entry)
 
 
+def compute_spans(report: dict[str, Any]) -> list[dict[str, Any]]:
+    return [span for span in report.get("startstops", ()) if span["action"] == "compute"]
+
+
 def _shard(task: Any, partition: Any) -> float:
     """Rounded up a hair, so that ``floor(shard * workers)`` is exactly Dask's choice."""
     for source in task.dependencies:

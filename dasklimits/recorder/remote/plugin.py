@@ -1,64 +1,20 @@
 """The scheduler plugin. One instance serves every recording, asked for or passive."""
 
 import asyncio
-import functools
-import inspect
 import logging
-import math
-from collections.abc import Callable
-from time import perf_counter, thread_time, time
+from time import perf_counter, thread_time
 from typing import Any
 
 from distributed import SchedulerPlugin
-from distributed.scheduler import TaskGroup, TaskPrefix, TaskState
-from distributed.utils import nbytes
 
-from .layout import DONE, ERRED, EXTRAS, MARK, NAME, NOT_PROBED
-from .log import Log
-from .patches import Patches
+from .handlers import Handlers, guarded
+from .layout import DONE, ERRED, EXTRAS, NAME, NOT_PROBED
+from .log import Log, compute_spans
 
 logger = logging.getLogger("dasklimits")
 
 _PROBE_PATIENCE_S = 3.0
 _LEAST_READING_S, _MOST_READING_S = 0.002, 0.1
-_TASK_FIELDS = (
-    "actor annotations dependencies group host_restrictions loose_restrictions metadata nbytes "
-    "prefix priority processing_on resource_restrictions run_spec waiters who_has who_wants "
-    "worker_restrictions"
-)
-_HANDLERS = "update-graph task-erred task-finished replicate"
-_SCHEDULER_FIELDS = (
-    "UNKNOWN_TASK_DURATION WORKER_SATURATION bandwidth periodic_callbacks worker_plugins"
-)
-
-
-def moved_internals(scheduler: Any) -> list[str]:
-    """What the plugin reads of Dask and cannot find in this release."""
-    needs = [
-        ("Scheduler", scheduler, _SCHEDULER_FIELDS),
-        ("TaskState", TaskState, _TASK_FIELDS),
-        ("TaskGroup", TaskGroup, "__len__ dependencies name"),
-        ("TaskPrefix", TaskPrefix, "duration_average name"),
-    ]
-    moved = [
-        f"{title}.{n}" for title, of, names in needs for n in names.split() if not hasattr(of, n)
-    ]
-    handlers = {**scheduler.handlers, **getattr(scheduler, "stream_handlers", {})}
-    moved += [f"the {op} handler" for op in _HANDLERS.split() if op not in handlers]
-    parameters = inspect.signature(scheduler.update_graph).parameters
-    wanted = ("client", "stimulus_id", "submitting_task")
-    return moved + [f"update_graph({name})" for name in wanted if name not in parameters]
-
-
-def _guarded(hook: Callable[..., Any]) -> Callable[..., Any]:
-    @functools.wraps(hook)
-    def guarded(self: "Recorder", *args: Any, **kwargs: Any) -> Any:
-        try:
-            return hook(self, *args, **kwargs)
-        except Exception as error:
-            self._failed(error)
-
-    return guarded
 
 
 class Recorder(SchedulerPlugin):
@@ -73,14 +29,9 @@ class Recorder(SchedulerPlugin):
         self.closing = asyncio.Event()
         self.streams: set[asyncio.Future[None]] = set()
         self._descriptions: dict[str, Any] = {}
-        self._graphs: dict[str, list[tuple[Log, tuple[int]]]] = {}
-        self._erred: dict[str, Any] = {}
         self._cpu, self._next_reading = thread_time(), 0.0
         self._opened_before = False
-        self._patches = Patches()
-        self._patches.wrap(scheduler.stream_handlers, "update-graph", self._timing_graphs)
-        self._patches.wrap(scheduler.stream_handlers, "task-erred", self._keeping_failures)
-        self._patches.wrap(scheduler.handlers, "replicate", self._noting_replicas)
+        self._handlers = Handlers(self)
         scheduler.add_plugin(self, name=NAME)
         scheduler.worker_plugins[NAME] = probe
         self.probed = self._tell_workers({"op": "plugin-add", "plugin": probe, "name": NAME})
@@ -97,7 +48,7 @@ class Recorder(SchedulerPlugin):
         if self.users:
             return
         scheduler = self.scheduler
-        self._patches.undo()
+        self._handlers.patches.undo()
         scheduler.plugins.pop(NAME, None)
         scheduler.worker_plugins.pop(NAME, None)
         if not self.closing.is_set():
@@ -135,7 +86,7 @@ class Recorder(SchedulerPlugin):
             self.logs = tuple(other for other in self.logs if other is not log)
             log.close()
 
-    def _failed(self, error: Exception) -> None:
+    def failed(self, error: Exception) -> None:
         logger.exception("The dasklimits recorder failed, and has stopped its recordings")
         for log in self.logs:
             self.stop(
@@ -144,103 +95,9 @@ class Recorder(SchedulerPlugin):
                 "the scheduler's log has the details.",
             )
 
-    # Some of the scheduler's handlers know what no plugin hook is told.
-
-    def _timing_graphs(self, update_graph: Callable[..., Any]) -> Callable[..., Any]:
-        async def timed(**message: Any) -> None:
-            finish = self._receive(message) if self.users else None
-            try:
-                await update_graph(**message)
-            finally:
-                if finish:
-                    finish(self)
-
-        return timed
-
-    @_guarded
-    def _receive(self, message: dict[str, Any]) -> Callable[["Recorder"], None]:
-        received = perf_counter()
-        stimulus = message["stimulus_id"] = message.get("stimulus_id") or f"update-graph-{time()}"
-        frames = message.get("graph_frames") or getattr(message.get("expr_ser"), "frames", ())
-        size = sum(map(nbytes, frames))
-        owners = self._owners(stimulus, message["client"], message.get("submitting_task"))
-        claims = [(log, (log.receive(parent),)) for log, parent, _ in owners]
-        self._graphs[stimulus] = claims
-
-        @_guarded
-        def finish(self: Recorder) -> None:
-            self._graphs.pop(stimulus, None)
-            for (log, (number,)), (_, _, watched) in zip(claims, owners, strict=True):
-                if log.open:
-                    log.submitted(number, received, size, watched)
-                    if number % 128 == 127:
-                        self._keep_to_limits(log)
-
-        return finish
-
-    def _owners(self, stimulus: str, client: str, parent: Any) -> list[tuple[Log, Any, Any]]:
-        """Each recording that a graph belongs to, its parent task, and its client's times."""
-        owners: dict[Log, tuple[Any, Any]] = {}
-        if parent is not None:
-            owners = {log: (parent, None) for log in self.logs if parent in log.marks}
-        for mark in stimulus.split(MARK)[1:]:
-            token, *times = mark.split(",")
-            if (log := self.watched.get(token)) and log.open:
-                owners[log] = (None, tuple(map(float, times)))
-        if self.history:
-            if not owners and (log := self.history.passive_log(self, client)):
-                owners[log] = (None, None)
-            for log in owners:
-                self.history.show(self, log)
-        return [(log, *facts) for log, facts in owners.items()]
-
-    def _keeping_failures(self, task_erred: Callable[..., Any]) -> Callable[..., Any]:
-        def kept(**message: Any) -> None:
-            self._erred = message
-            try:
-                task_erred(**message)
-            finally:
-                self._erred = {}
-
-        return kept
-
-    def _noting_replicas(self, replicate: Callable[..., Any]) -> Callable[..., Any]:
-        async def noted(*comm: Any, **message: Any) -> Any:
-            self._replicating(message)
-            return await replicate(*comm, **message)
-
-        return noted
-
-    @_guarded
-    def _replicating(self, message: dict[str, Any]) -> None:
-        counts = (message.get("n"), len(message.get("workers") or ()))
-        count = min((count for count in counts if count), default=math.inf)
-        for log in self.logs:
-            for key in message["keys"]:
-                log.write_of_result("replications", key, count)
-
-    def _late(self, task_finished: Callable[..., Any]) -> Callable[..., Any]:
-        """A task may have ended just as it was withdrawn. The scheduler drops that report."""
-
-        def noted(**message: Any) -> None:
-            task = self.scheduler.tasks.get(message.get("key"))
-            if task is None or task.processing_on is None:
-                self._ended_anyway(message)
-            task_finished(**message)
-
-        return noted
-
-    @_guarded
-    def _ended_anyway(self, message: dict[str, Any]) -> None:
-        runs = [span for span in message.get("startstops", ()) if span["action"] == "compute"]
-        if runs and message["worker"] in self.scheduler.workers:
-            ran = (str(message["key"]), message["thread"], runs[-1]["stop"] - runs[-1]["start"])
-            for log in self.logs:
-                log.cancelled(message["worker"], *ran)
-
     # Plugin hooks
 
-    @_guarded
+    @guarded
     def update_graph(self, scheduler: Any, **kwargs: Any) -> None:
         for log in self.logs:
             log.regroup()
@@ -252,7 +109,10 @@ class Recorder(SchedulerPlugin):
             if start == "processing":
                 self._left_worker(key, finish, stimulus_id, report)
                 return
-            if finish == "waiting" and (claims := self._graphs.get(stimulus_id)) is not None:
+            if (
+                finish == "waiting"
+                and (claims := self._handlers.graphs.get(stimulus_id)) is not None
+            ):
                 if len(claims) != len(self.logs):
                     for log in self.logs:
                         log.disown(key)
@@ -280,7 +140,7 @@ class Recorder(SchedulerPlugin):
                 elif finish != "waiting":
                     log.abandon(key, mark)
         except Exception as error:
-            self._failed(error)
+            self.failed(error)
 
     def _left_worker(self, key: Any, finish: str, stimulus: str, report: dict[str, Any]) -> None:
         task = self.scheduler.tasks[key]
@@ -290,8 +150,8 @@ class Recorder(SchedulerPlugin):
             if metadata := task.metadata:
                 probed, extras = metadata.pop(NAME, NOT_PROBED), metadata.pop(EXTRAS, None)
                 task.metadata = metadata or None
-        elif self._erred.get("key") == key:
-            outcome, report = ERRED, self._erred
+        elif self._handlers.erred.get("key") == key:
+            outcome, report = ERRED, self._handlers.erred
         else:
             self._withdrawn(task, stimulus)
             return
@@ -305,7 +165,7 @@ class Recorder(SchedulerPlugin):
                     log.write_extras(task, extras)
                 log.finish(task, mark, outcome, report, probed, cpu)
                 if log.rows >= log.next_check:
-                    self._keep_to_limits(log)
+                    self.keep_to_limits(log)
             else:
                 _count_as_other(log, task, report)
 
@@ -316,7 +176,7 @@ class Recorder(SchedulerPlugin):
         before, self._cpu = self._cpu, thread_time()
         return self._cpu - before
 
-    def _keep_to_limits(self, log: Log) -> None:
+    def keep_to_limits(self, log: Log) -> None:
         log.next_check = log.rows + 1 + min([64, *(most // 128 for most in log.limits.values())])
         if problem := log.limit_reached():
             self.stop(log, problem)
@@ -330,11 +190,11 @@ class Recorder(SchedulerPlugin):
                 continue
             if len(mark) > 2 and not stimulus.startswith(("reschedule", "steal")):
                 log.withdraw(task, mark)
-                self._patches.wrap(self.scheduler.stream_handlers, "task-finished", self._late)
+                self._handlers.expect_late_reports()
             else:
                 log.abandon(task.key, mark)
 
-    @_guarded
+    @guarded
     def log_event(self, topic: str, msg: Any) -> None:
         if topic == "stealing" and isinstance(msg, tuple) and msg[:1] == ("confirm",):
             for log in self.logs:
@@ -353,23 +213,23 @@ class Recorder(SchedulerPlugin):
                 for result in msg.get("sent", ()):
                     log.write_of_result("sends", *result)
 
-    @_guarded
+    @guarded
     def add_worker(self, scheduler: Any, worker: str) -> None:
         for log in self.logs:
             log.pool.add(scheduler.workers[worker], perf_counter())
 
-    @_guarded
+    @guarded
     def remove_worker(self, scheduler: Any, worker: str, **kwargs: Any) -> None:
         self._descriptions.pop(worker, None)
         for log in self.logs:
             log.pool.describe(worker, {"left": perf_counter()})
 
-    @_guarded
+    @guarded
     def remove_client(self, scheduler: Any, client: str) -> None:
         if self.history:
             self.history.client_left(self, client)
 
-    @_guarded
+    @guarded
     def restart(self, scheduler: Any) -> None:
         for log in self.logs:
             log.marks.clear()
@@ -392,10 +252,9 @@ async def patiently(broadcast: "asyncio.Future[None]") -> None:
 
 
 def _count_as_other(log: Log, task: Any, report: dict[str, Any]) -> None:
-    for span in report.get("startstops", ()):
-        if span["action"] == "compute":
-            ran = max(0.0, span["stop"] - span["start"])
-            log.other_work_s += min(ran, perf_counter() - log.opened)
+    for span in compute_spans(report):
+        ran = max(0.0, span["stop"] - span["start"])
+        log.other_work_s += min(ran, perf_counter() - log.opened)
     if log.submissions and "borrowed" not in log.flags:
         needed = log.unfinished and any(
             type(log.marks.get(t.key)) is tuple for t in task.waiters or ()

@@ -13,9 +13,10 @@ import distributed
 from distributed.comm import CommClosedError
 from distributed.core import Status
 
+from .handlers import moved_internals
 from .layout import NAME
 from .log import Log
-from .plugin import Recorder, moved_internals, patiently
+from .plugin import Recorder, patiently
 from .store import weight
 
 logger = logging.getLogger("dasklimits")
