@@ -32,6 +32,8 @@ from benchmarks.jobs import (
     late_apps,
     late_cpu,
     objects,
+    operations,
+    sharing,
 )
 from dasklimits.analysis.sizing import size_pool
 from dasklimits.analysis.study import Study
@@ -61,7 +63,9 @@ SUITES = {
         | hard.JOBS
         | objects.JOBS
         | features.JOBS
-        | habits.JOBS,
+        | habits.JOBS
+        | operations.JOBS
+        | sharing.JOBS,
         LARGE,
     ),
     "cpu": Suite(

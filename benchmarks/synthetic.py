@@ -41,6 +41,7 @@ def made_trace(duration, edges=(), step=0, names=None, **columns) -> Trace:
         "site": np.nan,
         "packing": np.nan,
         "wire_bytes": np.nan,
+        "awaited": np.nan,
         "scheduler_cpu": 0.0003,
         "worker_cpu": 0.0003,
     } | columns

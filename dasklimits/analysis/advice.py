@@ -342,12 +342,21 @@ def _cpu_contention(case: _Case) -> _Advice:
 def _shared_resource(case: _Case) -> _Advice:
     locked_s = case.job.nodes.locked_s[case.mine].sum()
     crowding = case.job.steps.crowding[case.finding.step]
-    if case.job.own_lock[case.mine].any():
+    away_s = case.job.nodes.away_s[case.mine]
+    if away_s.max(initial=0) > locked_s:
+        return _Advice(
+            f"what the tasks of {case.name} wait for after they secede",
+            f"The {case.tasks} of {case.name} wait up to {seconds(away_s.max())} without a thread, "
+            "and do so on any pool.",
+            "Shorten that wait, or submit those tasks first so that other work overlaps it.",
+            [case.removed(f"Free {case.name} of the wait", changes.without_time_away)],
+        )
+    if case.job.own_leases[case.mine].any():
         return _Advice(
             f"a lock in each worker that the tasks of {case.name} share",
             f"The {case.tasks} of {case.name} hold their process's lock for {seconds(locked_s)} "
-            "in all, as reads of netCDF and HDF5 do.",
-            "Use processes instead of threads (threads_per_worker=1), or a format without a lock.",
+            "in all: a module's own, or that of a format such as netCDF.",
+            "Use processes instead of threads (threads_per_worker=1), or do without the lock.",
             [case.reshaped(case.pool.size, 1)],
         )
     return _Advice(

@@ -122,9 +122,10 @@ def _spill(study: Study, run: _Run) -> _Removal | None:
 def _shared_resource(study: Study, run: _Run) -> _Removal | None:
     job = run.job
     held = job.nodes.locked_s + _work(job) * job.steps.crowding[job.nodes.step] * run.pool.size
-    if run.pool.size == 1 or not _matters(held.sum(), study, run):
+    held = held * (run.pool.size > 1) + job.nodes.away_s
+    if not _matters(held.sum(), study, run):
         return None
-    return _Removal(changes.without_locks(job), held)
+    return _Removal(changes.without_time_away(changes.without_locks(job)), held)
 
 
 def _cpu_contention(study: Study, run: _Run) -> _Removal | None:

@@ -120,7 +120,7 @@ def build(
         restrictions=tuple(
             _restriction(workers, *entry) for entry in _list(chunks, "restrictions")
         ),
-        locks=tuple(model.Lock(max(1, n), n == layout.PER_WORKER) for n in _list(chunks, "locks")),
+        locks=tuple(model.Lock(max(1, abs(n)), n < 0) for n in _list(chunks, "locks")),
         settings=_settings(header["settings"], workers, start),
         dask_version=header["dask_version"],
         other_work_s=header["other_work_s"],
@@ -181,6 +181,9 @@ def _task_columns(chunks: Chunks) -> Columns:
         "releases": {"time": np.inf},
         "shuffles": {"shard": np.nan, "shuffled": nothing},
         "collections": {"items": nothing},
+        "coordination": dict.fromkeys(("seceded", "rejoining", "blocked", "takes"), nothing)
+        | {"awaited": np.nan},
+        "opaque": {"wire_bytes": np.nan},
         "sends": {"packing": np.nan, "wire_bytes": np.nan},
         "replications": {"replicas": 1.0},
         "leases": {"lock": -1, "lock_wait": nothing, "lock_held": nothing},
@@ -188,7 +191,7 @@ def _task_columns(chunks: Chunks) -> Columns:
     for table, columns in defaults.items():
         sparse = _table(chunks, table)
         for name, default in columns.items():
-            tasks[name] = np.full(len(keys), default)
+            tasks.setdefault(name, np.full(len(keys), default))
             tasks[name][sparse["row"]] = sparse[name]
     tasks["released"] = tasks.pop("time")
     return tasks
@@ -199,6 +202,8 @@ def _keep(tasks: Columns, attempts: Any, inputs: Ints) -> tuple[Columns, Ints]:
     new_row = np.where(attempts, np.cumsum(attempts) - 1, -1)
     inputs = new_row[inputs[np.repeat(attempts, tasks["input_count"])]]
     tasks = tasks if attempts.all() else _rows(tasks, attempts)
+    known = np.flatnonzero(tasks["awaited"] >= 0)
+    tasks["awaited"][known] = new_row[tasks["awaited"][known].astype(np.int64)]
     tasks["repeat"], previous = link_repeats(tasks)
     again = previous >= 0
     tasks["inputs"] = np.insert(inputs, np.cumsum(tasks["input_count"])[again], previous[again])

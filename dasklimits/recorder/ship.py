@@ -6,7 +6,8 @@ from importlib.resources import files
 from typing import Any
 
 _IN_IMPORT_ORDER = (
-    "layout patches threads locks sending sampler probe pool store log handlers plugin stream"
+    "layout patches threads locks bytecode holds coordination sending sampler probe "
+    "pool store log handlers plugin stream"
 )
 _SOURCES = {
     module: files("dasklimits.recorder.remote").joinpath(f"{module}.py").read_text("utf-8")

@@ -9,6 +9,7 @@ import numpy as np
 from dasklimits.errors import LimitsError
 from dasklimits.replay import patterns
 from dasklimits.replay.client import Ties, follow_client
+from dasklimits.replay.coordination import take_waits, with_awaited
 from dasklimits.replay.durations import Costs, own_costs
 from dasklimits.replay.job import Job, Nodes, Pool, Steps
 from dasklimits.replay.nesting import cut_parents
@@ -37,9 +38,10 @@ def build_job(traces: Sequence[Trace]) -> Job:
     spilling = measure_spilling(trace)
     client, ties, starved_s = follow_client(trace, costs, packing)
     nodes = _nodes(trace, ties, costs, packing, setup_s)
+    leases = [-lock.leases if lock.per_worker else lock.leases for lock in trace.locks]
     limits = [worker.memory_limit for worker in trace.workers]
     job = Job(
-        nodes=cut_parents(trace, nodes),
+        nodes=with_awaited(trace, cut_parents(trace, nodes)),
         client=client,
         steps=Steps(
             name=tuple(step.name for step in trace.steps),
@@ -54,7 +56,7 @@ def build_job(traces: Sequence[Trace]) -> Job:
         overheads=measure_overheads(trace, spilling, packing, setup_s, fresh_byte_s, starved_s),
         settings=trace.settings,
         restrictions=trace.restrictions,
-        leases=tuple(0 if k.per_worker else k.leases for k in trace.locks) + (1,) * hidden_locks,
+        leases=(*leases, *[1] * hidden_locks),
         workers=trace.workers,
         pool=pool,
         quota=_quota(trace),
@@ -91,6 +93,7 @@ def _quota(trace: Trace) -> float | None:
 
 def _costs(trace: Trace, packing: Packing) -> tuple[Costs, int, float, Floats, Floats]:
     costs = own_costs(trace, _quota(trace), packing)
+    take_waits(trace, costs)
     hidden_locks = patterns.find_hidden_locks(trace, costs, len(trace.locks))
     fresh_byte_s = patterns.take_page_faults(trace, costs)
     return costs, hidden_locks, fresh_byte_s, *patterns.take_warm_ups(trace, costs)

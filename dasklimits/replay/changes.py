@@ -7,11 +7,10 @@ from typing import Any
 import numpy as np
 
 from dasklimits.errors import LimitsError
-from dasklimits.replay.job import CHORE_COSTS, RESULT_SIZES, Job, Nodes, next_among
+from dasklimits.replay.job import CHORE_COSTS, DURATIONS, RESULT_SIZES, Job, Nodes, next_among
 from dasklimits.trace.model import Flags, Floats, Ints, Outcome, Tasks
 
 MOST_ADDED = 5_000_000  # tasks, or dependencies, that a split may add
-_DURATIONS = ("idle_s", "gil_s", "cpu_s", "locked_s", "recorded_s")
 _CLIENT_COSTS = ("busy_s", "think_s", "batch_s", "fetch_turns", "packed_s", "lag_s")
 _LOOP_COSTS = (*CHORE_COSTS, "gather_s")
 _USUAL_COST_S = 0.001
@@ -22,7 +21,7 @@ _ROOT_INPUTS = 5  # Dask's limit on the tasks that a group of root tasks may dep
 
 
 def faster(job: Job, step: int, factor: float) -> Job:
-    nodes = _divided(job.nodes, np.where(job.nodes.step == step, factor, 1.0), _DURATIONS)
+    nodes = _divided(job.nodes, np.where(job.nodes.step == step, factor, 1.0), DURATIONS)
     known_s = job.steps.known_s.copy()
     known_s[step] /= factor if known_s[step] > 0 else 1
     return replace(job, nodes=nodes, steps=replace(job.steps, known_s=known_s))
@@ -61,7 +60,7 @@ def split(job: Job, pieces: Ints) -> Job:
     )
     crowded = users[(pieces[sources] > 1) & (group_size[sources] >= _ROOT_INPUTS)]
     nodes = replace(
-        _divided(nodes, pieces, (*_DURATIONS, *RESULT_SIZES, "scratch", "shuffled")),
+        _divided(nodes, pieces, (*DURATIONS, *RESULT_SIZES, "scratch", "shuffled")),
         group_size=group_size.astype(np.int64),
         few_inputs=nodes.few_inputs & ~np.isin(nodes.group, nodes.group[crowded]),
     )
@@ -117,6 +116,10 @@ def without_locks(job: Job) -> Job:
         _with_nodes(job, idle_s=idle_s, cpu_s=cpu_s, locked_s=0.0, lock=-1),
         steps=replace(job.steps, crowding=np.zeros_like(job.steps.crowding)),
     )
+
+
+def without_time_away(job: Job) -> Job:
+    return _with_nodes(job, away_s=0.0)
 
 
 def without_gil(job: Job) -> Job:

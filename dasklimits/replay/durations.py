@@ -31,6 +31,7 @@ class Costs:
     lock: Ints
     locked_s: Floats
     locked_cpu: Floats
+    away_s: Floats
 
     @property
     def work_s(self) -> Floats:
@@ -45,7 +46,8 @@ def own_costs(trace: Trace, quota: float | None, packing: Packing) -> Costs:
     if quota and quota < 1:
         # Some kernels count the time that a container is throttled as neither CPU nor queue.
         core_wait = np.clip(cpu / quota - cpu, core_wait, duration - cpu)
-    lock_wait = np.clip(np.nan_to_num(tasks.lock_wait), 0, duration - cpu - core_wait)
+    lock = _locks(trace)
+    lock_wait = np.clip(np.nan_to_num(tasks.lock_wait) * (lock >= 0), 0, duration - cpu - core_wait)
     idle = np.maximum(duration - cpu - core_wait - lock_wait, 0)
 
     # The GIL's holder keeps it while it waits for a core, but most who wait so do not hold it.
@@ -100,9 +102,10 @@ def own_costs(trace: Trace, quota: float | None, packing: Packing) -> Costs:
         stretch_s=stretch,
         appetite=appetite,
         scratch=scratch,
-        lock=_locks(trace),
+        lock=lock,
         locked_s=np.zeros(len(cpu)),
         locked_cpu=np.zeros(len(cpu)),
+        away_s=np.zeros(len(cpu)),
     )
     for _, rows in groups_of(costs.lock):
         # The shortest wait is the cost of asking, which no pool avoids.
@@ -121,6 +124,14 @@ def _locks(trace: Trace) -> Ints:
     mains = [np.bincount(lock[rows]).argmax() for _, rows in groups_of(np.where(local, worker, -1))]
     own = [main for main in mains if np.ptp(worker[lock == main]) == 0]
     lock[np.isin(lock, own)] = own[:1] or 0
+    # One that only a worker's first task holds, as it loads a model, guards a warm-up.
+    steps = np.bincount(trace.tasks.step)
+    for _, rows in groups_of(np.where(local, lock, -1)):
+        holders = rows[trace.tasks.lock_held[rows] > 0]
+        most = max(trace.workers[number].threads for number in np.unique(worker[rows]))
+        few = len(holders) and np.bincount(worker[holders]).max() <= most
+        if few and steps[trace.tasks.step[holders]].min() > 2 * len(holders):
+            lock[rows] = -1
     return lock
 
 
@@ -178,6 +189,7 @@ def _places(trace: Trace) -> tuple[Ints, Ints]:
     """Per task, the worker whose GIL and the host whose cores it shared with others, or -1."""
     worker = np.where(trace.launching, -1, trace.tasks.worker)
     threaded = np.array([*(w.threads > 1 for w in trace.workers), False])[worker]
+    threaded |= np.isin(worker, worker[trace.tasks.seceded > 0])
     return np.where(threaded, worker, -1), np.array([*(w.host for w in trace.workers), -1])[worker]
 
 

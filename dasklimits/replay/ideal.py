@@ -47,18 +47,19 @@ def overlap(start: Floats, stop: Floats) -> Overlap:
 def ideal_schedule(job: Job) -> Ideal:
     """Start every task as soon as its inputs exist and the client has sent it."""
     work = np.where(job.nodes.submission >= 0, job.nodes.work_s, 0.0)
-    start, stop, gates, end_s = _earliest(job, work)
+    start, done, gates, end_s = _earliest(job, work + job.nodes.away_s)
+    stop = start + work
     running = overlap(start, stop)
     alone = running.totals((running.counts == 1).astype(float))
     last = gates[-1]
-    if stop.max(initial=0) > end_s:
-        last, end_s = int(stop.argmax()), float(stop.max())
+    if done.max(initial=0) > end_s:
+        last, end_s = int(done.argmax()), float(done.max())
     return Ideal(
         start=start,
         stop=stop,
         alone_s=np.minimum(alone[running.closes] - alone[running.opens], work),
         span_s=end_s,
-        path=_path(job.nodes, start, stop, gates, last),
+        path=_path(job.nodes, start, done, gates, last),
         peak=int(running.counts.max(initial=0)),
     )
 

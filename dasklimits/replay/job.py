@@ -61,6 +61,7 @@ class Nodes:
     lock: Ints  # into Job.leases, or -1
     locked_s: Floats
     locked_cpu: Floats  # the share of that on the CPU
+    away_s: Floats  # no work: from giving up its thread until its result is there
     setup_s: Floats  # of the worker's loop, to unpack an unusually large task
 
     rank: Ints  # by priority, lowest first; equal priorities share a rank
@@ -104,7 +105,8 @@ class Nodes:
         )
 
 
-# The columns of Nodes that grow with a result.
+# The columns of Nodes that grow with a task's length, and with its result.
+DURATIONS = ("idle_s", "gil_s", "cpu_s", "locked_s", "away_s", "recorded_s")
 RESULT_SIZES = ("nbytes", "wire_bytes", "pack_s", "items")
 
 
@@ -200,7 +202,7 @@ class Job:
     overheads: Overheads
     settings: Settings
     restrictions: tuple[Restriction, ...]
-    leases: tuple[int, ...]  # how many tasks may hold each lock at once; 0 for one on each worker
+    leases: tuple[int, ...]  # tasks that may hold each lock at once; if negative, on each worker
     workers: tuple[Worker, ...]  # as recorded
     pool: Pool  # as recorded, with the cores that its workers shared
     quota: float | None  # cores that one worker may use
@@ -265,9 +267,9 @@ class Job:
         return turns
 
     @property
-    def own_lock(self) -> Flags:
-        """Per node, whether each worker has a copy of its lock."""
-        return np.array([*self.leases, 1])[self.nodes.lock] == 0
+    def own_leases(self) -> Ints:
+        """Per node, the leases of each worker's copy of its lock; 0 if workers have no copies."""
+        return np.maximum(-np.array([*self.leases, 1]), 0)[self.nodes.lock]
 
     @cached_property
     def shuffle_outputs(self) -> Ints:

@@ -36,7 +36,7 @@ def lay_out(job: Job, pool: Pool, seed: int, steal_phase_s: float) -> State:
     warm = job.steps.warm_idle_s + job.steps.warm_gil_s > 0
     restrictions, allowed = _restrictions(job, pool)
     resources = int(restrictions["resource"].max(initial=0)) + 1
-    counts = [min(count or workers, pool.size) for count in job.leases]
+    counts = [max(min(n, pool.size), min(-n, pool.threads) * workers) for n in job.leases]
     leases = np.where(np.arange(max(counts, default=1)) < np.c_[counts], 0.0, NEVER)
 
     # Room for the worst case. Pages that are never touched cost nothing.
@@ -197,9 +197,10 @@ def _tasks(job: Job, pool: Pool, seed: int) -> NDArray[Any]:
         appetite=nodes.appetite,
         scratch=nodes.scratch,
         lock=nodes.lock,
-        own_lock=job.own_lock,
+        own_leases=np.minimum(job.own_leases, pool.threads),
         locked_s=nodes.locked_s,
         locked_cpu=nodes.locked_cpu,
+        away_s=nodes.away_s,
         setup_s=nodes.setup_s,
         shuffled=nodes.shuffled,
         shuffle_outputs=job.shuffle_outputs,

@@ -62,7 +62,8 @@ def _by_step(trace: Trace, crossed: Ints) -> tuple[Floats, Floats]:
     tasks = trace.tasks
     items, measured = np.nan_to_num(tasks.items), np.isfinite(tasks.packing + tasks.wire_bytes)
     item_s = np.median([worker.item_s for worker in trace.workers if worker.item_s] or 0)
-    pack_s, wire_bytes = items * item_s * REAL_ITEM, np.maximum(tasks.nbytes, 0).astype(float)
+    pack_s, wire_bytes = items * item_s * REAL_ITEM, np.fmax(tasks.nbytes, 0.0)
+    wire_bytes[~measured] = np.fmax(wire_bytes, tasks.wire_bytes)[~measured]
     sent = tasks.wait >= 0
     sent[crossed] = True
     for _, rows in groups_of(np.where(np.isin(tasks.step, tasks.step[measured]), tasks.step, -1)):

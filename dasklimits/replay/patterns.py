@@ -145,9 +145,9 @@ def find_setups(trace: Trace, pool: Pool) -> tuple[Floats, Floats]:
     # A pause counts where the loop's CPU time bears it out. A worker's first task has none,
     # but then all workers were starting at once, and each had its share of the cores.
     loop_cpu = tasks.worker_cpu.copy()
-    by_worker, launching = [], trace.launching
+    by_worker, seceding = [], trace.seceding
     for worker, rows in groups_of(np.where(steps >= 0, tasks.worker, -1)):
-        if launching[rows].any():
+        if seceding[rows].any():
             # Parents report last, and the threads that replace theirs have no task before.
             first_report, rows = rows[0], rows[np.argsort(tasks.start[rows], kind="stable")]
             later = rows[trace.workers[worker].threads :]
@@ -243,5 +243,5 @@ def learn_crowding(runs: Sequence[tuple[Trace, Costs]]) -> Floats:
 
 
 def _done_steps(trace: Trace) -> Ints:
-    """A task that waited for tasks of its own says nothing of how long its step takes."""
-    return np.where((trace.tasks.outcome == Outcome.DONE) & ~trace.launching, trace.tasks.step, -1)
+    """A task that gave up its thread says nothing of how long its step takes."""
+    return np.where((trace.tasks.outcome == Outcome.DONE) & ~trace.seceding, trace.tasks.step, -1)

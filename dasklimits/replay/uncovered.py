@@ -4,6 +4,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from dasklimits.replay.coordination import unexplained_s
 from dasklimits.replay.job import Job
 from dasklimits.replay.overheads import LARGE_BYTES
 from dasklimits.trace.model import Outcome, Trace
@@ -39,6 +40,11 @@ def uncovered(trace: Trace, job: Job) -> Iterator[str]:
         )
     if (job.dealt >= 0).any():
         yield "Tasks were pinned evenly to all workers; the replay deals them over all of any pool."
+    if (blocked_s := unexplained_s(trace).sum()) > 0.1 * np.nansum(tasks.duration):
+        yield (
+            f"Tasks waited {seconds(blocked_s)} in all for an Event, a Queue or a Variable, and do "
+            "so on any pool in the replay. If they wait for other tasks, pass those as inputs."
+        )
     if _may_have_polled(trace):
         yield (
             "The client slept for about as long as its tasks ran, and does so on any pool in the "

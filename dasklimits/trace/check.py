@@ -15,7 +15,8 @@ _ROUNDING_S = 1e-6
 _MOST_BYTES = 2**53
 _MEASURED_IF_POSSIBLE = (
     "transfer disk_read disk_write scheduler_cpu worker_cpu cpu core_wait native_cpu "
-    "gil_samples gil_held gil_watched gil_asked lock_wait lock_held packing"
+    "gil_samples gil_held gil_watched gil_asked lock_wait lock_held packing "
+    "seceded rejoining blocked"
 )
 
 
@@ -124,6 +125,7 @@ def _check_graph(trace: Trace) -> None:
     _within("input", tasks.inputs, 0, len(tasks) - 1)
     if (tasks.inputs >= np.repeat(np.arange(len(tasks)), counts)).any():
         raise Damaged("a task comes before its own input, as in a cycle")
+    _within("awaited task", tasks.awaited, 0, np.arange(len(tasks)) - 1, optional=True)
     launched = np.flatnonzero(parent >= 0)
     if (tasks.submission[parent[launched]] >= launched).any():
         raise Damaged("a graph comes before the task that submitted it, as in a cycle")
@@ -153,7 +155,7 @@ def _check_amounts(trace: Trace) -> None:
     tasks = trace.tasks
     for table in (tasks, trace.submissions, trace.transfers):
         _within("size", table.nbytes, 0, _MOST_BYTES)
-    for size in (tasks.shuffled, tasks.scratch, tasks.items, tasks.wire_bytes):
+    for size in (tasks.shuffled, tasks.scratch, tasks.items, tasks.wire_bytes, tasks.takes):
         _within("size", size, 0, _MOST_BYTES, optional=True)
     _within("number of replicas", tasks.replicas, 0, math.inf, optional=True)
     _within("group size", tasks.group_size, 0, _MOST_BYTES)

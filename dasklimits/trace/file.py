@@ -21,7 +21,7 @@ from dasklimits.trace.check import Damaged, check, typed
 from dasklimits.trace.model import Flags, Floats, Ints, Submissions, Tasks, Trace, Transfers, Waits
 
 FORMAT = "dasklimits-trace"
-VERSION = 4
+VERSION = 5
 
 _HEADER = "header.json"
 _TABLES = {"tasks": Tasks, "submissions": Submissions, "waits": Waits, "transfers": Transfers}
@@ -31,6 +31,7 @@ _ADDED = {
     2: "tasks/scratch tasks/gil_watched tasks/gil_asked submissions/fetching",
     3: "tasks/site submissions/cpu submissions/core_wait",
     4: "tasks/items tasks/packing tasks/wire_bytes tasks/replicas",
+    5: "tasks/seceded tasks/rejoining tasks/blocked tasks/takes tasks/awaited",
 }
 _SINCE = {f"{name}.npy": version for version, names in _ADDED.items() for name in names.split()}
 _NPY_PREAMBLE = 128  # bytes before the values of a one-dimensional array

@@ -84,10 +84,15 @@ class Tasks:
     items: Floats  # of a result that is a list, tuple, set or dict of 16 or more; else 0
     # The next two are of the result's latest send, if that was slow or far larger than ``nbytes``.
     packing: Floats  # CPU time to serialise it
-    wire_bytes: Floats
+    wire_bytes: Floats  # without ``packing``, an estimate from the attributes of an unsent object
     lock: Ints  # into Trace.locks: the one that it held longest
     lock_wait: Floats
     lock_held: Floats
+    seceded: Floats  # out of its worker's thread pool, until it asked to rejoin
+    rejoining: Floats  # its wait for a thread then
+    blocked: Floats  # in a wait for a Future, or for a Dask Event, Queue or Variable
+    takes: Floats  # how often it asked a Queue for an item
+    awaited: Floats  # the last row of those futures; NaN for none
 
     def __len__(self) -> int:
         return len(self.step)
@@ -220,6 +225,11 @@ class Trace:
         """Per task, whether it submitted tasks of its own."""
         launched = self.tasks.submission[self.tasks.submission >= 0]
         return np.isin(np.arange(len(self.tasks)), self.submissions.parent[launched])
+
+    @property
+    def seceding(self) -> Flags:
+        """Per task, whether it may have given up its thread."""
+        return self.launching | (self.tasks.seceded > 0)
 
     @property
     def complete(self) -> bool:

@@ -45,6 +45,9 @@ def jobs(draw):
         restriction=sometimes(rng.integers(0, 3, count), -1),
         lock=sometimes(0, -1),
         lock_held=duration / 2,
+        seceded=sometimes(duration / 3, 0.0),
+        blocked=duration / 4,
+        awaited=np.append(np.nan, sometimes(rng.random(count) * np.arange(count) // 1, np.nan)[1:]),
         shard=sometimes(rng.random(count), np.nan),
         data_producer=sometimes(True, False),
     )
@@ -56,7 +59,7 @@ def jobs(draw):
             Restriction((0,), True),
             Restriction(None, False, {"GPU": 1}),
         ),
-        locks=(Lock(),),
+        locks=(draw(st.sampled_from([Lock(), Lock(1, True), Lock(2, True)])),),
         settings=Settings(
             saturation=draw(st.sampled_from([1.0, 1.1, math.inf])),
             stealing=draw(st.booleans()),
@@ -108,7 +111,7 @@ def most_at_once(start, stop):
 def test_every_schedule_could_really_happen(job, pool, seed):
     nodes, run = job.nodes, simulate(job, pool, seed)
 
-    assert (run.start[nodes.users] >= run.stop[nodes.inputs]).all()
+    assert (run.start[nodes.users] >= (run.stop + nodes.away_s)[nodes.inputs]).all()
     assert (run.stop - run.start >= nodes.work_s - 1e-6).all()
     for worker in range(pool.workers):
         own = run.worker == worker
@@ -123,7 +126,8 @@ def test_every_schedule_could_really_happen(job, pool, seed):
         finish[user] = max(finish[user], finish[source] + nodes.work_s[user])
     cpu_s = (nodes.gil_s + nodes.cpu_s * nodes.width).sum()
     floors = finish.max(), nodes.work_s.sum() / pool.size, cpu_s / (pool.cores or math.inf)
-    assert run.wall_s >= max(*floors, nodes.locked_s.sum()) - 1e-6
+    leases = max(job.leases[0], -job.leases[0] * pool.workers)
+    assert run.wall_s >= max(*floors, nodes.locked_s.sum() / leases) - 1e-6
 
 
 @given(watched_jobs(), pools, st.integers(1, 3))

@@ -224,7 +224,7 @@ def test_a_serializable_lock_holds_threads_back_and_not_processes(client, module
             time.sleep(0.05)
 
     job, _ = recorded(client, lambda: wait(client.map(read, range(16), pure=False)))
-    assert job.leases == (0,)
+    assert job.leases == (-1,)
     schedule = simulate(job, Pool(4, 4))
     assert simulate(job, Pool(1, 16)).wall_s > 16 * 0.05
     assert len(set(schedule.worker)) == 4 and np.ptp(schedule.stop) < job.nodes.locked_s.sum() / 2

@@ -52,6 +52,11 @@ def test_an_object_crosses_at_its_true_size():
     assert simulate(build_job([trace]), Pool(2)).moved_bytes == 2e8
 
 
+def test_an_unsent_object_crosses_at_the_size_of_its_attributes():
+    trace = on(layers(("part", [0.1] * 2), ("join", [0.01]), wire_bytes=[2e8, 2e8, UNSENT]), 1)
+    assert simulate(build_job([trace]), Pool(2)).moved_bytes == 2e8
+
+
 def test_workers_serialise_for_the_client_side_by_side():
     trace = layers(("rows", [0.001] * 8), items=5000, packing=0.1, wire_bytes=1e5, wait=0)
     trace = in_rounds(trace, [0] * 8, 0.001)

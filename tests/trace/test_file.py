@@ -99,6 +99,15 @@ def test_format_4_stays_readable():
     assert trace.complete and [step.name for step in trace.steps] == ["rows", "len"]
     assert trace.tasks.items.tolist() == [3000, 0] and trace.tasks.packing[0] > 0.01
     assert trace.tasks.wire_bytes[0] > 100_000 and trace.workers[0].item_s > 0
+    assert np.isnan([trace.tasks.seceded, trace.tasks.blocked, trace.tasks.awaited]).all()
+
+
+def test_format_5_stays_readable():
+    trace = load(FORMAT_1.with_name("format-5.trace"))
+    tasks = trace.tasks
+    assert trace.complete and [step.name for step in trace.steps] == ["fit", "use"]
+    assert tasks.awaited[1] == 0 and tasks.takes[1] == 1 and tasks.wire_bytes[0] > 1e6
+    assert tasks.seceded[1] > tasks.blocked[1] > 0 and tasks.rejoining[1] >= 0
 
 
 def test_a_trace_comes_back_as_it_was(trace, tmp_path):
@@ -141,7 +150,7 @@ def array(name, values):
         (lambda: repacked(lambda members: members.pop("tasks/cpu.npy")), "cpu.npy is missing"),
         (lambda: repacked(lambda m: m.update({"header.json": b"[" * 10**5})), "damaged"),
         (lambda: header(format="other"), "not a dasklimits trace"),
-        (lambda: header(version=5), "format 5.*format 4.*Upgrade"),
+        (lambda: header(version=6), "format 6.*format 5.*Upgrade"),
         (lambda: header(rows={**limits.ROWS, "tasks": 10**12}), "limit is 10,000,000"),
         (lambda: header(rows={**limits.ROWS, "edges": 10**12}), "limit is 100,000,000"),
         (lambda: header(rows=limits.ROWS), "8 rows in place of 10,000,000"),

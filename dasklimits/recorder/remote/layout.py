@@ -11,7 +11,6 @@ EXTRAS = f"{NAME}+"  # in a task's metadata, what few tasks have; NAME has its "
 DONE, ERRED, LOST, DATA, WITHDRAWN = range(5)
 
 TRIVIAL_S = 0.0003  # in a long row of tasks this short, the probe reports only some
-PER_WORKER = -1  # the leases of a lock that each worker has its own copy of
 
 # Bits of a task's flags.
 WANTED, FEW_INPUTS, DATA_PRODUCER = 1, 2, 4
@@ -34,6 +33,8 @@ TABLES = {
     "sends": "row:i packing:f wire_bytes:d",
     "replications": "row:i replicas:d",
     "leases": "row:i lock:i lock_wait:f lock_held:f",
+    "coordination": "row:i seceded:f rejoining:f blocked:f takes:f awaited:d",
+    "opaque": "row:i wire_bytes:d",
     "cancellations": "row:i thread:i duration:f",
     "submissions": (
         "number:i sent:d received:d ready:d woke:d busy:d fetching:d cpu:f core_wait:f nbytes:q"

@@ -22,11 +22,13 @@ from distributed.metrics import context_meter
 from distributed.shuffle._core import ShuffleRun
 from distributed.worker_state_machine import WorkerState
 
+from .coordination import end_secession, watch_coordination
+from .holds import Holds
 from .layout import EXTRAS, NAME, PACK
 from .locks import main_lease, watch_locks
 from .patches import Patches
 from .sampler import Sampler, Tally
-from .sending import count_items, item_s, timing_replies
+from .sending import describe_result, item_s, timing_replies
 from .threads import ProcFile, TaskThread, cpu_clock, current, extras, machine, read_text
 
 logger = logging.getLogger("dasklimits")
@@ -62,7 +64,8 @@ class Probe(WorkerPlugin):
         servers = [*Scheduler._instances, *Worker._instances]
         self._alone = not any(s is not worker and s.status != Status.closed for s in servers)
         # Whoever turns Dask's profiler off wants no thread to read another's frames.
-        self._sampler = Sampler(self._loop_cpu, "profile" in worker.periodic_callbacks)
+        may_read_frames = "profile" in worker.periodic_callbacks
+        self._sampler = Sampler(self._loop_cpu, may_read_frames, Holds(worker))
         if not _probes:
             _patch_process()
         _probes[worker] = self
@@ -137,8 +140,11 @@ class Probe(WorkerPlugin):
         loop_cpu, self._loop_counted = max(loop - self._loop_counted, 0.0), loop
         seen, native_cpu = _UNSEEN, 0.0 if sampler.works else math.nan
         scratch = site = math.nan
+        shares = {}
         if thread.seen or not thread.trivial:
-            seen = sampler.settle(thread, task.prefix if task else "", unseen, loop) or _UNSEEN
+            step = task.prefix if task else ""
+            seen = sampler.settle(thread, step, unseen, loop) or _UNSEEN
+            shares = sampler.holds.shares(thread, step)
             native_cpu, thread.native_cpu = sampler.take_children_cpu() + thread.native_cpu, 0.0
             scratch, site = thread.take_scratch(), thread.take_site()
         if not self._alone:
@@ -149,7 +155,9 @@ class Probe(WorkerPlugin):
             thread.start, cpu, core_wait, loop_cpu, native_cpu, scratch,
             seen.samples, seen.held, seen.watched, seen.asked, site,
         )  # fmt: skip
-        if (leases := thread.extras.pop("leases", None)) and (lease := main_lease(leases)):
+        end_secession(thread.extras)
+        leases = thread.extras.pop("leases", {})
+        if (leases or shares) and (lease := main_lease(leases, shares, thread.stop - thread.start)):
             thread.extras["lease"] = lease
         if thread.extras:
             metadata[EXTRAS], thread.extras = thread.extras, {}
@@ -167,6 +175,7 @@ def _patch_process() -> None:
         _patches.wrap(WorkerState._TRANSITIONS_TABLE, (start, "released"), _telling_of_cancels)
     _patches.wrap(ShuffleRun, "add_partition", _weighing_shards)
     _patches.wrap(ShuffleRun, "get_output_partition", _noting_partition)
+    watch_coordination(_patches)
 
 
 def _measuring(run_task: Callable[..., Any]) -> Callable[..., Any]:
@@ -178,8 +187,8 @@ def _measuring(run_task: Callable[..., Any]) -> Callable[..., Any]:
             thread = None
         try:
             report = run_task(task, data, state, key, *args, **kwargs)
-            if thread and (items := count_items(report.get("result"))):
-                thread.extras["items"] = items
+            if thread:
+                describe_result(report, thread.extras)
             return report
         finally:
             if thread:

@@ -8,10 +8,13 @@ import threading
 import time
 from collections import deque
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 from types import FrameType
 
 from . import threads
+from .bytecode import guards
+from .holds import Holds
 from .threads import TaskThread
 
 if sys.platform == "linux":
@@ -46,7 +49,8 @@ class Sampler:
 
     works = sys.platform == "linux"
 
-    def __init__(self, loop_cpu: Callable[[], float], may_read_frames: bool) -> None:
+    def __init__(self, loop_cpu: Callable[[], float], may_read_frames: bool, holds: Holds) -> None:
+        self.holds = holds
         self.running: set[TaskThread] = set()
         self.finished_cpu = 0.0  # of tasks that ended since the last sample
         self.parked = True
@@ -132,8 +136,8 @@ class Sampler:
                 thread.native_cpu += max(0.0, others - before - in_tasks) / len(used)
                 thread.seen = thread.seen or Tally()
                 thread.weigh(alone=len(used) == 1)
-            if used and due > self._next_inspection:
-                self._inspect([thread for thread in used if due - thread.start > _BRIEF_S])
+            if due > self._next_inspection and any(due - t.start > _BRIEF_S for t in used):
+                self._inspect(list(used), due)
             if held:
                 # The wait was the holder's time too, as far as the tasks were on a core for it.
                 self._count_held(used, due, 1 + max(0.0, min(late, in_tasks - nap)) / PERIOD_S)
@@ -146,14 +150,18 @@ class Sampler:
             # A sample costs as much as many brief tasks, and teaches little about them.
             period = PERIOD_S * (5 if finished and max(lengths, default=0) < _BRIEF_S else 1)
 
-    def _inspect(self, running: list[TaskThread]) -> None:
-        """Where the tasks are in their code, and how many objects they keep."""
-        if not running:
-            return
+    def _inspect(self, running: list[TaskThread], due: float) -> None:
+        """Where the tasks are in their code, what they hold, and how many objects they keep."""
         began = time.thread_time()
-        for thread, frame in _frames(running) if self._may_read_frames else ():
-            if thread in self.running:
+        frames = _frames(running) if self._may_read_frames else []
+        for thread, frame in frames:
+            if thread in self.running and due - thread.start > _BRIEF_S:
                 thread.locate(frame)
+        read, before = guards.cache_info().misses, time.thread_time()
+        with suppress(Exception):  # bytecode differs between Pythons, and the rest must go on
+            self.holds.sample(frames)
+        if guards.cache_info().misses > read:  # each function is read only once
+            began += time.thread_time() - before
         if len(self.running) == 1:
             running[0].count_objects()
         cost = time.thread_time() - began

@@ -3,11 +3,12 @@
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
-from itertools import pairwise
+from itertools import islice, pairwise
 from time import perf_counter, thread_time
 from typing import Any
 
 import msgpack
+from dask.sizeof import sizeof
 from distributed.protocol import dumps, to_serialize
 from distributed.utils import nbytes
 
@@ -16,12 +17,31 @@ from .layout import NAME
 _FEWEST_ITEMS = 16
 _NOTABLE_S = 0.001
 _HIDDEN_BYTES = 100_000
+_BARE_BYTES = 100  # what Dask gives an object whose class it does not know
+_DEEPEST, _MOST_PARTS = 2, 32
+_PICKLING = ("__reduce__", "__reduce_ex__", "__getstate__")
 
 
-def count_items(result: Any) -> int:
-    """Dask serialises these four types item by item, and any other object whole."""
-    many = type(result) in (list, tuple, set, dict) and len(result) >= _FEWEST_ITEMS
-    return len(result) if many else 0
+def describe_result(report: dict[str, Any], noted: dict[str, Any]) -> None:
+    """Dask serialises four types item by item, and cannot weigh an object of the user's class."""
+    result: Any = report.get("result")
+    kind = type(result)
+    if kind in (list, tuple, set, dict):
+        if len(result) >= _FEWEST_ITEMS:
+            noted["items"] = len(result)
+    elif kind.__dictoffset__ and report.get("nbytes", _HIDDEN_BYTES) < _BARE_BYTES:
+        with suppress(Exception):
+            if (inside := _bytes_inside(result, _DEEPEST)) > _HIDDEN_BYTES:
+                noted["opaque"] = inside
+
+
+def _bytes_inside(value: Any, depth: int) -> int:
+    """A class that says how it is pickled may leave out anything, as a memory map does."""
+    kind = type(value)
+    plain = all(getattr(kind, name) is getattr(object, name) for name in _PICKLING)
+    if not (depth and plain and kind.__dictoffset__):
+        return sizeof(value)
+    return sum(_bytes_inside(part, depth - 1) for part in islice(vars(value).values(), _MOST_PARTS))
 
 
 @cache

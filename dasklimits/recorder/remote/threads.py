@@ -99,6 +99,9 @@ class TaskThread:
         self._objects = (math.inf, -math.inf)  # the fewest and the most, in samples
         self._sites: Counter[int] = Counter()
         self.seen: Any = None  # the sampler's tally
+        self.inspections = 0
+        self.holds: dict[Any, tuple[float, float]] = {}  # of those: holding each lock, and waiting
+        self.actor_call: tuple[str, str] | None = None  # the latest
         self.extras: dict[str, Any] = {}
         self._loop_cpu = loop_cpu
         self._waited = self._read_at = self._cpu_before = self._bytes_before = 0.0

@@ -21,6 +21,7 @@ KIND_BITS = 5
     LOCK_GIVEN,
     LOCKED_CPU_DONE,
     LOCK_DONE,
+    BACK,
     CLIENT_DONE,
     # These end a piece of work on the scheduler's loop ...
     GRAPH_READ,
@@ -31,7 +32,7 @@ KIND_BITS = 5
     INPUTS_READ,
     TASK_ENDED,
     CHORE_DONE,
-) = range(22)
+) = range(23)
 
 SWITCH_INTERVAL_S = 0.005  # sys.getswitchinterval()
 JITTER = 0.6  # of a brief cost, either way

@@ -93,6 +93,8 @@ def handle(s: State, kind: int, subject: int) -> None:
         running.leave_lock(s, subject)
     elif kind == clock.LOCK_DONE:
         running.stop(s, subject)
+    elif kind == clock.BACK:
+        clock.send(s, world.workers + s.tasks[subject].worker, clock.RESULTS_SENT, subject)
     elif kind == clock.GRAPH_SENT:
         row = s.clients[subject].row
         clock.serve(s, world.workers, s.submissions[row].unpack_s, clock.GRAPH_READ, row)

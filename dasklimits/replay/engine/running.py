@@ -126,13 +126,10 @@ def take_lock(s: State, t: int) -> None:
     if task.lock == NONE:
         stop(s, t)
         return
-    first = best = task.lock * world.most_leases
-    if task.own_lock:
-        best += task.worker
-    else:
-        for lease in range(first, first + world.most_leases):
-            if s.leases[lease] < s.leases[best]:
-                best = lease
+    first = best = task.lock * world.most_leases + task.worker * task.own_leases
+    for lease in range(first, first + (task.own_leases if task.own_leases else world.most_leases)):
+        if s.leases[lease] < s.leases[best]:
+            best = lease
     given = max(s.leases[best], world.now)
     task.allowed_by = s.leases[best] = given + task.locked_s
     at(s, given, LOCK_GIVEN, t)

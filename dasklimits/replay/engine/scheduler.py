@@ -1,7 +1,7 @@
 """The scheduler's loop, which takes graphs from clients and results from workers."""
 
 from dasklimits.replay.engine.client import hear_of
-from dasklimits.replay.engine.clock import RESULTS_READ, serve
+from dasklimits.replay.engine.clock import BACK, RESULTS_READ, at, serve
 from dasklimits.replay.engine.data import add_replica, let_go
 from dasklimits.replay.engine.occupancy import add_duration, unassign
 from dasklimits.replay.engine.placement import fill_slots, place
@@ -51,6 +51,8 @@ def accept_results(s: State, first: int) -> None:
         following = s.tasks[t].next_message
         if misplaced(s, t):
             reschedule(s, t)
+        elif s.tasks[t].away_s > 0 and not s.tasks[t].seceded:
+            secede(s, t)
         else:
             accept_result(s, t)
         t = following
@@ -69,12 +71,23 @@ def reschedule(s: State, t: int) -> None:
     fill_slots(s, wrong)
 
 
+def secede(s: State, t: int) -> None:
+    """Scheduler.handle_long_running"""
+    task = s.tasks[t]
+    task.seceded = True
+    add_duration(s, task.step, task.stop - task.start)
+    unassign(s, t)
+    fill_slots(s, task.worker)
+    at(s, max(task.stop + task.away_s, s.world[0].now), BACK, t)
+
+
 def accept_result(s: State, t: int) -> None:
     """Scheduler.handle_task_finished"""
     world, task = s.world[0], s.tasks[t]
     world.last_change = world.now
-    add_duration(s, task.step, task.stop - task.start)
-    unassign(s, t)
+    add_duration(s, task.step, task.stop - task.start + task.away_s)
+    if not task.seceded:
+        unassign(s, t)
     task.state = IN_MEMORY
     for other in range(task.replicas):
         add_replica(s, t, (task.worker + other) % world.workers, world.now)

@@ -54,9 +54,11 @@ class Task:
     appetite: float
     scratch: float
     lock: int
-    own_lock: bool  # to each worker
+    own_leases: int  # of each worker's copy of it
     locked_s: float
     locked_cpu: float
+    away_s: float
+    seceded: bool  # the scheduler has heard so
     setup_s: float
     shuffled: float
     shuffle_outputs: int

@@ -1,0 +1,174 @@
+"""Tasks that share something, or wait for one another, outside the graph."""
+
+import fcntl
+import time
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from distributed import Event, MultiLock, Queue, Variable, rejoin, secede, wait
+from pytest import approx
+
+from benchmarks.jobs import sharing
+from benchmarks.synthetic import made_trace
+from dasklimits.analysis.analyse import analyse
+from dasklimits.analysis.results import Cause
+from dasklimits.replay import Pool, build_job, simulate
+from dasklimits.replay.ideal import ideal_schedule
+from dasklimits.trace.model import Lock
+from tests.replay.test_live import recorded
+
+
+def wall_s(trace, *pool):
+    return simulate(build_job([trace]), Pool(*pool)).wall_s
+
+
+def test_a_seceded_task_frees_its_thread_and_still_delays_its_user():
+    trace = made_trace([1.1] * 10 + [0.1], [(i, 10) for i in range(10)], seceded=[1.0] * 10 + [0])
+    assert wall_s(trace, 1) == approx(10 * 0.1 + 1.0 + 0.1, abs=0.1)
+    assert ideal_schedule(build_job([trace])).span_s == approx(1.2, abs=0.01)
+    assert analyse(trace).tally.work_s == approx(1.1)
+
+
+def test_a_wait_after_seceding_is_not_blamed_on_the_scheduler():
+    first = analyse(made_trace([2.0] * 4, seceded=1.95)).limits[0]
+    assert first.cause == Cause.SHARED_RESOURCE and "without a thread" in first.evidence
+
+
+def test_the_wait_for_a_thread_to_rejoin_is_no_work():
+    job = build_job([made_trace([1.0], seceded=0.3, rejoining=0.5)])
+    assert (job.nodes.work_s[0], job.nodes.away_s[0]) == approx((0.2, 0.3))
+
+
+def test_a_task_follows_the_future_that_it_waited_for_but_not_to_its_worker():
+    awaited = [np.nan] + [0] * 4
+    trace = made_trace(
+        [1.0] + [1.1] * 4, step=[0] + [1] * 4, blocked=[0] + [1] * 4, awaited=awaited
+    )
+    assert wall_s(trace, 1) == approx(1.4, abs=0.05) and wall_s(trace, 4) == approx(1.1, abs=0.05)
+    assert not build_job([trace]).uncovered
+
+
+def test_other_waits_for_tasks_are_named():
+    assert "an Event, a Queue" in build_job([made_trace([1.0], blocked=0.5)]).uncovered[0]
+
+
+@pytest.mark.parametrize(("takes", "expected_s"), [([41, 1, 1, 1], 1.0), ([1] * 4, 4.0)])
+def test_consumers_of_a_queue_share_its_items(takes, expected_s):
+    assert wall_s(made_trace([4.0, 0, 0, 0], takes=takes), 4) == approx(expected_s, abs=0.05)
+
+
+@pytest.mark.parametrize(("pool", "rounds"), [((1, 8), 8), ((2, 8), 4), ((16, 1), 1)])
+def test_each_worker_has_its_own_leases(pool, rounds):
+    trace = replace(made_trace([1.0] * 16, lock=0, lock_held=1.0), locks=(Lock(2, True),))
+    assert wall_s(trace, *pool) == approx(rounds, abs=0.1)
+
+
+def test_a_lock_around_a_workers_first_load_leaves_that_a_warm_up():
+    first = np.arange(12) == 0
+    trace = made_trace(0.1 + first, cpu=0.1 + first, lock=first - 1, lock_held=first * 1.0)
+    job = build_job([replace(trace, locks=(Lock(1, True),))])
+    assert job.steps.warm_gil_s[0] == approx(1.0, abs=0.1) and not job.nodes.locked_s.any()
+
+
+def test_seceding_and_rejoining_are_recorded(client):
+    def call(_):
+        secede()
+        time.sleep(0.2)
+        rejoin()
+        time.sleep(0.05)
+
+    job, trace = recorded(client, lambda: wait(client.map(call, range(16), pure=False)))
+    tasks = trace.tasks
+    assert (tasks.seceded >= 0.2).all() and tasks.rejoining.max() > 0.01
+    assert (tasks.duration - tasks.seceded - tasks.rejoining >= 0.049).all()
+    assert job.nodes.away_s.sum() > job.nodes.work_s.sum()
+
+
+def test_a_wait_for_a_published_future_names_it(client):
+    def use(variable):
+        return variable.get().result()
+
+    def job():
+        variable = Variable()
+        fitted = client.submit(time.sleep, 0.3, key="fit")
+        variable.set(fitted)
+        client.submit(use, variable).result()
+        variable.delete()
+
+    tasks = recorded(client, job)[1].tasks
+    assert tasks.key[0] == "fit" and tasks.awaited[1] == 0 and tasks.blocked[1] > 0
+
+
+def test_takes_from_a_queue_and_waits_for_an_event_are_recorded(client):
+    queue = Queue("items")
+    for item in range(3):
+        queue.put(item)
+
+    def consume():
+        return [Queue("items").get() for _ in range(3)], Event().wait(0.1)
+
+    results = []
+    _, trace = recorded(client, lambda: results.append(client.submit(consume).result()))
+    assert results == [([0, 1, 2], False)]
+    assert trace.tasks.takes[0] == 3 and trace.tasks.blocked[0] >= 0.1
+
+
+@pytest.mark.parametrize(("task", "leases"), [(sharing.classify, -1), (sharing.query, -2)])
+def test_a_modules_lock_is_seen_on_workers_of_one_thread(client, task, leases):
+    job, _ = recorded(client, lambda: wait(client.map(task, range(60), pure=False)))
+    assert job.leases == (leases,)
+    assert job.nodes.locked_s.sum() > job.nodes.work_s.sum() / 4
+
+
+@pytest.mark.parametrize("how", ["unlock", "close"])
+def test_a_files_lock_is_held_until_it_is_unlocked_or_closed(client, tmp_path, how):
+    def append(_):
+        with open(tmp_path / "ledger", "a") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            time.sleep(0.02)
+            if how == "unlock":
+                fcntl.flock(file, fcntl.LOCK_UN)
+        time.sleep(0.2)
+
+    job, trace = recorded(client, lambda: wait(client.map(append, range(16), pure=False)))
+    assert job.leases == (1,) and trace.tasks.lock_wait.sum() > 0
+    assert 0 < trace.tasks.lock_held.sum() < trace.tasks.duration.sum() / 2
+
+
+def test_a_refused_file_lock_still_raises(client, tmp_path):
+    def try_to_lock():
+        with open(tmp_path / "ledger", "a") as file, pytest.raises(BlockingIOError):
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+
+    with open(tmp_path / "ledger", "a") as held:
+        fcntl.flock(held, fcntl.LOCK_EX)
+        job, _ = recorded(client, lambda: client.submit(try_to_lock).result())
+    assert not job.leases
+
+
+def test_of_several_locks_a_task_names_the_one_that_most_take(client):
+    def move(index):
+        with MultiLock([f"account-{index}", "ledger"]):
+            time.sleep(0.01)
+
+    _, trace = recorded(client, lambda: wait(client.map(move, range(24), pure=False)))
+    assert np.bincount(trace.tasks.lock).max() >= 20
+
+
+def test_tasks_take_turns_at_an_actor_unless_its_method_is_a_coroutine(client):
+    class Server:
+        def update(self):
+            time.sleep(0.02)
+
+        async def peek(self):
+            return 1
+
+    def call(_, method):
+        return getattr(server, method)().result()
+
+    server = client.submit(Server, actor=True).result()
+    job, _ = recorded(client, lambda: wait(client.map(call, range(8), method="update")))
+    assert job.leases == (1,) and job.nodes.locked_s.sum() > 0.1
+    job, _ = recorded(client, lambda: wait(client.map(call, range(8), method="peek")))
+    assert not job.leases
