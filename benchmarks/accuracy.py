@@ -31,6 +31,7 @@ from benchmarks.jobs import (
     late,
     late_apps,
     late_cpu,
+    late_sharing,
     objects,
     operations,
     sharing,
@@ -73,7 +74,7 @@ SUITES = {
     ),
     "compose": Suite(cpu.QUOTA, THROTTLED, runner=on_compose),
     "fresh": Suite(graphs.FRESH, ((1, 4), (4, 1), (8, 1), (4, 4)), runner=on_fresh),
-    "late-sleeping": Suite(late.JOBS | late_apps.JOBS, LARGE),
+    "late-sleeping": Suite(late.JOBS | late_apps.JOBS | late_sharing.JOBS, LARGE),
     "late-cpu": Suite(late_cpu.JOBS, SMALL, ((2, 1), (1, 1)), cpu=True),
     "late-compose": Suite(late_cpu.QUOTA, THROTTLED, runner=on_compose),
 }

@@ -42,6 +42,8 @@ def made_trace(duration, edges=(), step=0, names=None, **columns) -> Trace:
         "packing": np.nan,
         "wire_bytes": np.nan,
         "awaited": np.nan,
+        "woke": np.nan,
+        "collected": np.nan,
         "scheduler_cpu": 0.0003,
         "worker_cpu": 0.0003,
     } | columns

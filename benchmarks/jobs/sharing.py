@@ -19,7 +19,6 @@ from distributed import (
     as_completed,
     fire_and_forget,
     get_client,
-    get_worker,
     progress,
     rejoin,
     secede,
@@ -280,17 +279,17 @@ def parent_works_meanwhile(client):
     client.submit(supervise, pure=False).result()
 
 
-def direct():
-    client = get_client()
-    client.gather(client.map(nap, [0.05] * 40, pure=False, workers=others(client)))
+def poll_children():
+    with worker_client() as client:
+        parts = client.map(nap, [0.06] * 64, pure=False)
+        while not all(part.done() for part in parts):
+            time.sleep(0.02)
+        client.gather(parts)
+        time.sleep(0.1)
 
 
-def others(client):
-    return [address for address in client.nthreads() if address != get_worker().address]
-
-
-def parent_keeps_its_thread(client):
-    client.submit(direct, pure=False).result()
+def parent_polls(client):
+    client.submit(poll_children, pure=False).result()
 
 
 def overlapped_batches():
@@ -324,7 +323,7 @@ JOBS = by_name(
     borrowed_sessions,
     loads_once,
     parent_works_meanwhile,
-    parent_keeps_its_thread,
+    parent_polls,
     parent_prefetches,
     parent_keeps_a_window,
     module_lock,

@@ -15,7 +15,7 @@ from dasklimits.recorder.attempts import (
     settle_withdrawn,
 )
 from dasklimits.recorder.remote import layout
-from dasklimits.recorder.waits import Wait, match_waits
+from dasklimits.recorder.waits import Wait, follow_task_waits, match_collected, match_waits
 from dasklimits.trace import model
 from dasklimits.trace.model import Ints, Outcome, Trace
 
@@ -93,6 +93,9 @@ def build(
     released = np.where(tasks["released"] <= end, clock(tasks["released"]), np.inf)
     tasks["released"] = np.where(failed, tasks["reported"], released)
 
+    parents = _table(chunks, "parents")
+    follow_task_waits(tasks, _table(chunks, "task_waits"), graphs, parents, start)
+    match_collected(tasks, _table(chunks, "got"), attempts)
     tasks, new_row = _keep(tasks, attempts, _table(chunks, "inputs")["row"])
     transfers = _table(chunks, "transfers")
     transfers["start"] = clock(transfers["start"])
@@ -112,7 +115,7 @@ def build(
     return Trace(
         wall_s=wall_s,
         tasks=model.Tasks(**{f.name: tasks[f.name] for f in fields(model.Tasks)}),
-        submissions=_submissions(graphs, _table(chunks, "parents"), new_row, window, clock, wall_s),
+        submissions=_submissions(graphs, parents, new_row, window, clock, wall_s),
         waits=waits,
         transfers=model.Transfers(**transfers),
         steps=tuple(model.Step(*steps[number]) for number in used),
@@ -181,8 +184,8 @@ def _task_columns(chunks: Chunks) -> Columns:
         "releases": {"time": np.inf},
         "shuffles": {"shard": np.nan, "shuffled": nothing},
         "collections": {"items": nothing},
-        "coordination": dict.fromkeys(("seceded", "rejoining", "blocked", "takes"), nothing)
-        | {"awaited": np.nan},
+        "coordination": dict.fromkeys(("seceded", "rejoining", "takes"), nothing)
+        | {"since": 0.0, "wait_count": 0, "got_count": 0},
         "opaque": {"wire_bytes": np.nan},
         "sends": {"packing": np.nan, "wire_bytes": np.nan},
         "replications": {"replicas": 1.0},

@@ -1,4 +1,4 @@
-"""Which tasks each of the client's waits was for."""
+"""Which tasks each of the client's waits was for, and when tasks themselves waited."""
 
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -6,7 +6,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from dasklimits.recorder.attempts import Columns
-from dasklimits.trace.model import Ints, Outcome, Waits
+from dasklimits.recorder.remote.layout import key_code
+from dasklimits.trace.intervals import covered, groups_of
+from dasklimits.trace.model import Flags, Ints, Outcome, Waits
 
 _CLOCK_NOISE_S = 0.002
 
@@ -50,3 +52,44 @@ def match_waits(
         any_order=np.array([wait.any_order for wait in kept], bool),
     )
     return table, first
+
+
+def follow_task_waits(
+    tasks: Columns, waits: Columns, graphs: Columns, parents: Columns, start: float
+) -> None:
+    """Add up each task's waits. Those of a parent also tell its graphs' ``woke`` and ``busy``."""
+    counts = tasks["wait_count"]
+    ends = np.cumsum(counts)
+    rows, lengths = np.repeat(np.arange(len(counts)), counts), waits["ended"] - waits["began"]
+    waits = {end: times - tasks["since"][rows] for end, times in waits.items()}
+    tasks["blocked"] = np.bincount(rows, lengths, len(counts)) + tasks["takes"] * 0
+    last = np.clip(np.append(0, waits["ended"])[ends], 0, tasks["duration"])
+    tasks["woke"] = np.where(counts > 0, tasks["start"] + last, np.nan)
+    seen = np.isin(parents["number"], graphs["number"]) & (counts[parents["row"]] > 0)
+    for row, launched in groups_of(np.where(seen, parents["row"], -1)):
+        own = slice(ends[row] - counts[row], ends[row])
+        numbers = np.searchsorted(graphs["number"], parents["number"][launched])
+        began, sent = start + tasks["start"][row], graphs["sent"][numbers]
+        waited = covered(
+            began + waits["began"][own], lengths[own], np.append(began, sent[:-1]), sent
+        )
+        graphs["busy"][numbers] = np.diff(sent, prepend=began) - waited
+        ended = began + waits["ended"][own]
+        graphs["woke"][numbers] = np.append(-np.inf, ended)[np.searchsorted(ended, sent)]
+
+
+def match_collected(tasks: Columns, got: Columns, attempts: Flags) -> None:
+    """Each key that a task waited for is that of the latest attempt that ended before it did."""
+    count = len(attempts)
+    tasks["awaited"], tasks["collected"] = np.full((2, count), np.nan)
+    if not len(got["time"]):
+        return
+    rows, waiter = np.flatnonzero(attempts), np.repeat(np.arange(count), tasks["got_count"])
+    named = np.sort(np.array([key_code(key) for key in tasks["key"][rows]]) * count + rows)
+    codes = got["key_code"].astype(np.int64)
+    found = np.append(-1, named)[np.searchsorted(named, codes * count + waiter)]
+    known = found // count == codes
+    rows, waiter = found[known] % count, waiter[known]
+    after_s = np.clip(got["time"][known] - tasks["since"][waiter], 0, tasks["duration"][waiter])
+    np.fmax.at(tasks["awaited"], waiter, rows)
+    np.fmin.at(tasks["collected"], rows, tasks["start"][waiter] + after_s)

@@ -116,6 +116,7 @@ def _nodes(trace: Trace, ties: Ties, costs: Costs, packing: Packing, setup_s: Fl
         recorded_s=np.where(ties.submission < 0, 0.0, np.nan_to_num(tasks.duration)),
         **vars(ties),
         **vars(costs),
+        aside=np.zeros(len(tasks), bool),
         setup_s=setup_s,
         rank=_ranks(trace),
         group=np.maximum(tasks.group, 0),

@@ -3,7 +3,7 @@
 import numpy as np
 
 from dasklimits.replay.engine.data import BULK_KEYS, BULK_SHARE
-from dasklimits.replay.intervals import groups_of
+from dasklimits.trace.intervals import groups_of
 from dasklimits.trace.model import Floats, Ints, Trace
 
 # The least spacing of batches, fixed in Dask's source.

@@ -7,9 +7,9 @@ import numpy as np
 from dasklimits.replay.chores import TO_SCHEDULER_S
 from dasklimits.replay.durations import Costs
 from dasklimits.replay.engine.clock import BRIEF_S, SWITCH_INTERVAL_S
-from dasklimits.replay.intervals import covered
 from dasklimits.replay.job import Client
 from dasklimits.replay.packing import Packing
+from dasklimits.trace.intervals import covered
 from dasklimits.trace.model import Flags, Floats, Ints, Outcome, Trace
 
 _LEAST_PAUSE_S = 0.001

@@ -3,8 +3,8 @@
 import numpy as np
 
 from dasklimits.replay.durations import Costs
-from dasklimits.replay.intervals import groups_of
-from dasklimits.replay.job import DURATIONS, RESULT_SIZES, Nodes
+from dasklimits.replay.job import Nodes
+from dasklimits.trace.intervals import groups_of
 from dasklimits.trace.model import Flags, Floats, Trace
 
 _UNEVEN = 4  # times as many takes as another task of the step
@@ -46,11 +46,7 @@ def with_awaited(trace: Trace, nodes: Nodes) -> Nodes:
         np.concatenate([place[nodes.inputs], place[relayed], place[sources] + 1]),
         np.concatenate([place[nodes.users], place[relayed] + 1, place[users]]),
     )
-    for name in (*DURATIONS, *RESULT_SIZES, "scratch", "shuffled", "any_order"):
-        getattr(joined, name)[place[relayed] + 1] = 0
-    for column in (joined.lock, joined.awaited_by, joined.freed_by):
-        column[place[relayed] + 1] = -1
-    return joined
+    return joined.set_aside(np.isin(np.arange(len(joined)), place[relayed] + 1), 0.0)
 
 
 def unexplained_s(trace: Trace) -> Floats:

@@ -6,8 +6,8 @@ import numpy as np
 
 from dasklimits.replay.engine.clock import SWITCH_INTERVAL_S
 from dasklimits.replay.engine.running import slowdown
-from dasklimits.replay.intervals import concurrency, groups_of
 from dasklimits.replay.packing import Packing
+from dasklimits.trace.intervals import concurrency, groups_of
 from dasklimits.trace.model import Floats, Ints, Outcome, Trace
 
 BRIEF_S = 0.0003  # so little CPU time is Dask's own wrapping of the task, which holds the GIL

@@ -4,14 +4,14 @@ Everything is frozen. A what-if is ``dataclasses.replace`` on one of these parts
 """
 
 import math
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
 from dasklimits.replay.engine.clock import BRIEF_S
-from dasklimits.replay.intervals import groups_of
+from dasklimits.trace.intervals import groups_of
 from dasklimits.trace.model import Flags, Floats, Ints, Restriction, Settings, Worker
 
 
@@ -62,6 +62,7 @@ class Nodes:
     locked_s: Floats
     locked_cpu: Floats  # the share of that on the CPU
     away_s: Floats  # no work: from giving up its thread until its result is there
+    aside: Flags  # it only passes that time, and never goes to a worker
     setup_s: Floats  # of the worker's loop, to unpack an unusually large task
 
     rank: Ints  # by priority, lowest first; equal priorities share a rank
@@ -89,6 +90,13 @@ class Nodes:
     def users(self) -> Ints:
         """The node that each entry of ``inputs`` feeds."""
         return np.repeat(np.arange(len(self)), np.diff(self.input_start))
+
+    def set_aside(self, which: Flags, away_s: Floats | float) -> Self:
+        """These nodes are no tasks: they have no cost and no result, and bind no worker."""
+        emptied = (*DURATIONS, *RESULT_SIZES, "scratch", "shuffled", "setup_s", "any_order")
+        blank: dict[str, Any] = dict.fromkeys(emptied, False) | {"away_s": away_s, "aside": True}
+        blank |= dict.fromkeys(("lock", "awaited_by", "freed_by", "restriction"), -1)
+        return replace(self, **{k: np.where(which, v, getattr(self, k)) for k, v in blank.items()})
 
     def rebuilt(self, source: Ints, inputs: Ints, users: Ints) -> Self:
         """Copies of the nodes ``source``, joined by the edges ``inputs[k] -> users[k]``."""

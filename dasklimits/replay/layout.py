@@ -201,6 +201,7 @@ def _tasks(job: Job, pool: Pool, seed: int) -> NDArray[Any]:
         locked_s=nodes.locked_s,
         locked_cpu=nodes.locked_cpu,
         away_s=nodes.away_s,
+        aside=nodes.aside,
         setup_s=nodes.setup_s,
         shuffled=nodes.shuffled,
         shuffle_outputs=job.shuffle_outputs,

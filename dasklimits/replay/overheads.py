@@ -10,11 +10,11 @@ import numpy as np
 
 from dasklimits.replay import chores
 from dasklimits.replay.chores import TO_SCHEDULER_S, TO_WORKER_S
-from dasklimits.replay.intervals import concurrency, covered, groups_of
 from dasklimits.replay.job import Overheads
 from dasklimits.replay.packing import Packing
 from dasklimits.replay.patterns import USUAL_FAULT_S, previous_stop
 from dasklimits.replay.spilling import Spilling
+from dasklimits.trace.intervals import concurrency, covered, groups_of
 from dasklimits.trace.model import Floats, Ints, Outcome, Trace
 
 # What the replay charges, in units. These are fitted to wall times, and stay near the weights.

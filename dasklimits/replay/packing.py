@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dasklimits.replay.engine.data import UNPACKING
-from dasklimits.replay.intervals import covered, groups_of
+from dasklimits.trace.intervals import covered, groups_of
 from dasklimits.trace.model import Floats, Ints, Trace
 
 REAL_ITEM = 1.4  # times the small one that the probe timed

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from dasklimits.replay.durations import Costs, hold
-from dasklimits.replay.intervals import concurrency, covered, groups_of
 from dasklimits.replay.job import Pool
+from dasklimits.trace.intervals import concurrency, covered, groups_of
 from dasklimits.trace.model import Floats, Ints, Outcome, Trace
 
 NOTABLE_S = 0.008  # longer than messages and timers can account for

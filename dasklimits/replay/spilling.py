@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from dasklimits.replay.intervals import groups_of
+from dasklimits.trace.intervals import groups_of
 from dasklimits.trace.model import Floats, Ints, Trace
 
 # Dask logs any store or load of over 5 ms as disk time, also a mere stall. A worker that holds

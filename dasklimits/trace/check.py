@@ -139,6 +139,8 @@ def _check_times(trace: Trace) -> None:
     _within("task duration", tasks.duration, 0, end)
     latest = tasks.reported - tasks.duration + _ROUNDING_S
     _within("time of a task's start", tasks.start, tasks.assigned - _ROUNDING_S, latest)
+    for times in (tasks.woke, tasks.collected):
+        _within("time of a task's wait", times, 0, end, optional=True)
     _within("time of a result's release", tasks.released, 0, math.inf)
     for name in ("sent", "received", "ready", "woke", "busy"):
         _within("time of a submission", getattr(submissions, name), 0, end)

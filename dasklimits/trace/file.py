@@ -31,7 +31,10 @@ _ADDED = {
     2: "tasks/scratch tasks/gil_watched tasks/gil_asked submissions/fetching",
     3: "tasks/site submissions/cpu submissions/core_wait",
     4: "tasks/items tasks/packing tasks/wire_bytes tasks/replicas",
-    5: "tasks/seceded tasks/rejoining tasks/blocked tasks/takes tasks/awaited",
+    5: (
+        "tasks/seceded tasks/rejoining tasks/blocked tasks/takes tasks/awaited tasks/woke "
+        "tasks/collected"
+    ),
 }
 _SINCE = {f"{name}.npy": version for version, names in _ADDED.items() for name in names.split()}
 _NPY_PREAMBLE = 128  # bytes before the values of a one-dimensional array

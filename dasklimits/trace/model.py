@@ -93,6 +93,8 @@ class Tasks:
     blocked: Floats  # in a wait for a Future, or for a Dask Event, Queue or Variable
     takes: Floats  # how often it asked a Queue for an item
     awaited: Floats  # the last row of those futures; NaN for none
+    woke: Floats  # the last of those waits ended; NaN for none
+    collected: Floats  # another task's wait for this one first ended; NaN if none named it
 
     def __len__(self) -> int:
         return len(self.step)
@@ -106,6 +108,7 @@ class Tasks:
 class Submissions:
     """One row per graph, in the order received. The last row has no tasks: it ends the recording.
 
+    A task that submits is the client of its graphs, if it was seen to wait.
     Where the client could not be watched, ``sent`` and ``woke`` are ``received`` and ``busy`` is 0.
     """
 

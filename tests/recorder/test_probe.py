@@ -11,9 +11,10 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from dask.sizeof import sizeof
 from distributed import Lock, protocol, wait
 
-from dasklimits.recorder.remote.sending import count_items
+from dasklimits.recorder.remote.sending import describe_result
 
 
 def test_the_probe_tells_python_from_numpy_from_sleep_and_sees_other_threads(
@@ -142,7 +143,29 @@ def test_every_task_in_a_long_row_of_trivial_ones_has_its_measurements(client, r
 )
 def test_items_count_where_dask_serialises_them_one_by_one(result):
     frames = protocol.dumps({"data": protocol.to_serialize(result)})
-    assert count_items(result) == (50 if len(frames) > 50 else 0)
+    assert described(result).get("items") == (50 if len(frames) > 50 else None)
+
+
+def described(result):
+    noted = {}
+    describe_result({"result": result, "nbytes": sizeof(result)}, noted)
+    return noted
+
+
+class Model:
+    def __init__(self, weights):
+        self.weights = weights
+
+
+class Reloading(Model):
+    def __getstate__(self):
+        return {}
+
+
+def test_an_object_that_dask_cannot_weigh_is_weighed_by_its_attributes():
+    weights = np.ones(1_000_000)
+    assert described(Model(Model(weights)))["opaque"] == weights.nbytes
+    assert not described(Reloading(weights)) and not described(Model(1))
 
 
 def test_each_result_of_one_fetch_has_its_own_cost_and_size(client, recorded, rows):

@@ -6,7 +6,17 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from distributed import Event, MultiLock, Queue, Variable, rejoin, secede, wait
+from distributed import (
+    Event,
+    MultiLock,
+    Queue,
+    Variable,
+    as_completed,
+    rejoin,
+    secede,
+    wait,
+    worker_client,
+)
 from pytest import approx
 
 from benchmarks.jobs import sharing
@@ -16,7 +26,7 @@ from dasklimits.analysis.results import Cause
 from dasklimits.replay import Pool, build_job, simulate
 from dasklimits.replay.ideal import ideal_schedule
 from dasklimits.trace.model import Lock
-from tests.replay.test_live import recorded
+from tests.replay.test_live import recorded, sleeper
 
 
 def wall_s(trace, *pool):
@@ -112,6 +122,60 @@ def test_takes_from_a_queue_and_waits_for_an_event_are_recorded(client):
     _, trace = recorded(client, lambda: results.append(client.submit(consume).result()))
     assert results == [([0, 1, 2], False)]
     assert trace.tasks.takes[0] == 3 and trace.tasks.blocked[0] >= 0.1
+
+
+def span_and_job(client, parent):
+    job, _ = recorded(client, lambda: client.submit(parent, pure=False).result())
+    return ideal_schedule(job).span_s, job
+
+
+def test_a_parents_own_time_beside_its_children_is_on_its_path_but_no_work(client):
+    def parent():
+        with worker_client() as own:
+            parts = own.map(time.sleep, [0.1] * 32, pure=False)
+            time.sleep(0.5)
+            own.gather(parts)
+
+    span_s, job = span_and_job(client, parent)
+    assert span_s > 0.48 and job.nodes.away_s.sum() > 0.48
+    assert simulate(job, Pool(32)).wall_s > 0.48
+
+
+def test_a_parent_that_polls_is_waiting(client):
+    def parent():
+        with worker_client() as own:
+            parts = own.map(time.sleep, [0.1] * 32, pure=False)
+            while not all(part.done() for part in parts):
+                time.sleep(0.01)
+            own.gather(parts)
+
+    _, job = span_and_job(client, parent)
+    assert job.nodes.away_s.sum() < job.recorded_wall_s / 3
+
+
+def test_a_parent_that_keeps_a_window_is_held_to_it(client):
+    def parent():
+        with worker_client() as own:
+            pending = as_completed(own.map(time.sleep, [0.1] * 2, pure=False))
+            for count, _ in enumerate(pending):
+                if count < 10:
+                    pending.add(own.submit(time.sleep, 0.1, pure=False))
+
+    assert span_and_job(client, parent)[0] >= 0.6
+
+
+def test_a_parent_waits_only_for_the_children_that_it_names(client):
+    def parent():
+        with worker_client() as own:
+            saved = []
+            for _ in as_completed(own.map(time.sleep, [0.05] * 24, pure=False)):
+                saved.append(own.submit(sleeper("save"), 0.01, pure=False, priority=1))
+            own.gather(saved)
+
+    _, job = span_and_job(client, parent)
+    nodes = job.nodes
+    saves = nodes.step[nodes.inputs] == job.steps.name.index("save")
+    assert saves.sum() == 24 and len(set(nodes.users[saves])) == 1
 
 
 @pytest.mark.parametrize(("task", "leases"), [(sharing.classify, -1), (sharing.query, -2)])

@@ -33,7 +33,7 @@ def guards(code: CodeType) -> tuple[Guard, ...]:
     opened: dict[tuple[str, Path], tuple[Path, int]] = {}
     closing: list[tuple[Path, int]] = []
     for step, path in _paths(code):
-        name = step.argval if step.opname in _ATTRIBUTE else None
+        name = step.argval if step.opname in _ATTRIBUTE else ""
         if path and step.opname in ("BEFORE_WITH", "LOAD_SPECIAL"):
             found.append(Guard(path, _with_block(entries, step.offset)))
         elif path and name in _OPENED_BY.values():

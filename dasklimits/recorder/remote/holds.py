@@ -29,6 +29,7 @@ _KINDS = (
     ThreadPoolExecutor,
 )
 _PROMISING = re.compile(r"(?<!b)lock|mutex|sem|executor", re.IGNORECASE)
+_PLUMBING = {*sys.stdlib_module_names, "dask", "distributed"}
 _TAKING = {"acquire", "put", "submit"}
 _MOST_STEPS = 1000
 _SETTLED = 3  # sampled tasks of a step. Its first may hold a lock only to set something up
@@ -44,6 +45,7 @@ class _Step:
 
 class Holds:
     def __init__(self, worker: Any) -> None:
+        self.found_any = False
         self._worker = worker
         self._names: WeakKeyDictionary[Any, str] = WeakKeyDictionary()
         self._steps: defaultdict[str, _Step] = defaultdict(_Step)
@@ -58,6 +60,7 @@ class Holds:
             for lock in locks:
                 leases = _leases(lock, crowds[lock])
                 seen[self._names[lock], -leases] = min(leases / crowds[lock], 1.0)
+            self.found_any |= bool(seen)
             thread.inspections += 1
             for identity, share in seen.items():
                 held, wait = thread.holds.get(identity, (0.0, 0.0))
@@ -118,7 +121,7 @@ def _may_lock(frame: FrameType) -> bool:
     code, scope = frame.f_code, frame.f_globals
     if not code.co_exceptiontable and _TAKING.isdisjoint(code.co_names):
         return False
-    if str(scope.get("__name__")).partition(".")[0] in sys.stdlib_module_names:
+    if str(scope.get("__name__")).partition(".")[0] in _PLUMBING:
         return False
     kinds = (type(scope.get(name)) for name in code.co_names)
     return bool(_PROMISING.search(" ".join(code.co_names))) or not set(_KINDS).isdisjoint(

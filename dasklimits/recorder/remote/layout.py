@@ -2,6 +2,7 @@
 
 import math
 import struct
+import zlib
 
 NAME = __name__.rpartition(".")[0]  # of the plugins; it changes with their source
 EXTRAS = f"{NAME}+"  # in a task's metadata, what few tasks have; NAME has its "probed" row
@@ -33,7 +34,9 @@ TABLES = {
     "sends": "row:i packing:f wire_bytes:d",
     "replications": "row:i replicas:d",
     "leases": "row:i lock:i lock_wait:f lock_held:f",
-    "coordination": "row:i seceded:f rejoining:f blocked:f takes:f awaited:d",
+    "coordination": "row:i seceded:f rejoining:f takes:f since:d wait_count:i got_count:i",
+    "task_waits": "began:d ended:d",  # in the order of those rows, on the clock of `since`
+    "got": "time:d key_code:d",
     "opaque": "row:i wire_bytes:d",
     "cancellations": "row:i thread:i duration:f",
     "submissions": (
@@ -43,6 +46,11 @@ TABLES = {
     "transfers": "start:d duration:d nbytes:q source:i target:i",
 }
 LISTS = ("steps", "restrictions", "locks")
+
+
+def key_code(key: object) -> int:
+    """How a task names one that it waited for, which the scheduler may since have forgotten."""
+    return zlib.crc32(str(key).encode(errors="backslashreplace"))
 
 
 def columns(table: str) -> list[tuple[str, str]]:

@@ -316,11 +316,12 @@ class Log:
             tables["collections"] += PACK["collections"](self.rows, extras["items"])
         if "opaque" in extras:
             tables["opaque"] += PACK["opaque"](self.rows, extras["opaque"])
-        if "seceded" in extras or "blocked" in extras:
-            marks = map(self.marks.get, extras.get("awaited", ()))
-            last = max((row for row in marks if type(row) is int and row >= 0), default=math.nan)
-            amounts = (extras.get(name, 0) for name in ("seceded", "rejoining", "blocked", "takes"))
-            tables["coordination"] += PACK["coordination"](self.rows, *amounts, last)
+        if "coordination" in extras:
+            *amounts, waits, got = extras["coordination"]
+            counts = (len(waits) // 16, len(got) // 16)
+            tables["coordination"] += PACK["coordination"](self.rows, *amounts, *counts)
+            tables["task_waits"] += waits
+            tables["got"] += got
         shard = _shard(task, extras["partition"]) if "partition" in extras else math.nan
         if shard >= 0 or "shuffled" in extras:
             tables["shuffles"] += PACK["shuffles"](self.rows, shard, extras.get("shuffled", 0.0))

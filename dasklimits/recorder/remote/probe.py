@@ -22,7 +22,7 @@ from distributed.metrics import context_meter
 from distributed.shuffle._core import ShuffleRun
 from distributed.worker_state_machine import WorkerState
 
-from .coordination import end_secession, watch_coordination
+from .coordination import watch_coordination
 from .holds import Holds
 from .layout import EXTRAS, NAME, PACK
 from .locks import main_lease, watch_locks
@@ -155,7 +155,8 @@ class Probe(WorkerPlugin):
             thread.start, cpu, core_wait, loop_cpu, native_cpu, scratch,
             seen.samples, seen.held, seen.watched, seen.asked, site,
         )  # fmt: skip
-        end_secession(thread.extras)
+        if coordination := thread.extras.get("coordination"):
+            thread.extras["coordination"] = coordination.report(thread.start)
         leases = thread.extras.pop("leases", {})
         if (leases or shares) and (lease := main_lease(leases, shares, thread.stop - thread.start)):
             thread.extras["lease"] = lease

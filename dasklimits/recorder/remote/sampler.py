@@ -27,6 +27,7 @@ _HOLD_US = 100
 _HOLD_SHARE = 0.4  # of the samples that find a task in native code
 _MOST_STEPS = 1000
 _INSPECTING_SHARE = 0.005  # of the time, at most, as a large heap or a deep stack is slow to read
+_LOCKED_SHARE = 0.025  # once a lock was seen, whose time only samples can tell
 
 
 @dataclass
@@ -165,7 +166,8 @@ class Sampler:
         if len(self.running) == 1:
             running[0].count_objects()
         cost = time.thread_time() - began
-        self._next_inspection = time.perf_counter() + cost / _INSPECTING_SHARE
+        share = _LOCKED_SHARE if self.holds.found_any else _INSPECTING_SHARE
+        self._next_inspection = time.perf_counter() + cost / share
 
     def _count_held(self, used: dict[TaskThread, float], due: float, weight: float) -> None:
         """The tasks that ran when the sampler woke share the sample, by their CPU time."""

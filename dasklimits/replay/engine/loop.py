@@ -94,7 +94,7 @@ def handle(s: State, kind: int, subject: int) -> None:
     elif kind == clock.LOCK_DONE:
         running.stop(s, subject)
     elif kind == clock.BACK:
-        clock.send(s, world.workers + s.tasks[subject].worker, clock.RESULTS_SENT, subject)
+        scheduler.come_back(s, subject)
     elif kind == clock.GRAPH_SENT:
         row = s.clients[subject].row
         clock.serve(s, world.workers, s.submissions[row].unpack_s, clock.GRAPH_READ, row)

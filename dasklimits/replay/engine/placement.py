@@ -1,5 +1,6 @@
 """Which worker gets a task whose inputs exist, or whether it waits in the scheduler's queue."""
 
+from dasklimits.replay.engine.clock import BACK, at
 from dasklimits.replay.engine.data import comm_cost_s
 from dasklimits.replay.engine.heaps import pop_task, push_task
 from dasklimits.replay.engine.occupancy import assign, occupancy_s
@@ -12,6 +13,10 @@ def place(s: State, t: int) -> None:
     """SchedulerState._transition_waiting_processing"""
     world, task = s.world[0], s.tasks[t]
     task.ready = world.now
+    if task.aside:
+        task.start = task.stop = world.now
+        at(s, world.now + task.away_s, BACK, t)
+        return
     if task.pinned:
         w = task.shard
     elif not task.rootish:

@@ -1,7 +1,7 @@
 """The scheduler's loop, which takes graphs from clients and results from workers."""
 
 from dasklimits.replay.engine.client import hear_of
-from dasklimits.replay.engine.clock import BACK, RESULTS_READ, at, serve
+from dasklimits.replay.engine.clock import BACK, RESULTS_READ, RESULTS_SENT, at, send, serve
 from dasklimits.replay.engine.data import add_replica, let_go
 from dasklimits.replay.engine.occupancy import add_duration, unassign
 from dasklimits.replay.engine.placement import fill_slots, place
@@ -81,6 +81,13 @@ def secede(s: State, t: int) -> None:
     at(s, max(task.stop + task.away_s, s.world[0].now), BACK, t)
 
 
+def come_back(s: State, t: int) -> None:
+    if s.tasks[t].aside:
+        publish(s, t)
+    else:
+        send(s, s.world[0].workers + s.tasks[t].worker, RESULTS_SENT, t)
+
+
 def accept_result(s: State, t: int) -> None:
     """Scheduler.handle_task_finished"""
     world, task = s.world[0], s.tasks[t]
@@ -88,6 +95,12 @@ def accept_result(s: State, t: int) -> None:
     add_duration(s, task.step, task.stop - task.start + task.away_s)
     if not task.seceded:
         unassign(s, t)
+    publish(s, t)
+
+
+def publish(s: State, t: int) -> None:
+    """SchedulerState._add_to_memory"""
+    world, task = s.world[0], s.tasks[t]
     task.state = IN_MEMORY
     for other in range(task.replicas):
         add_replica(s, t, (task.worker + other) % world.workers, world.now)

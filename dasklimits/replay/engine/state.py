@@ -58,6 +58,7 @@ class Task:
     locked_s: float
     locked_cpu: float
     away_s: float
+    aside: bool
     seceded: bool  # the scheduler has heard so
     setup_s: float
     shuffled: float
