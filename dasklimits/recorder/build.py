@@ -22,7 +22,7 @@ from dasklimits.trace.model import Ints, Outcome, Trace
 Chunks = Sequence[dict[str, Any]]
 
 _NOTES = {
-    "actors": "Calls to actors do not pass through the scheduler, and count as client time.",
+    "actors": "Calls to actors do not pass through the scheduler, and count as the caller's time.",
     "rebalanced": "Results were rebalanced. The replay leaves each where it was computed.",
     "borrowed": (
         "The job used tasks that were already running for another client, or from before the "
