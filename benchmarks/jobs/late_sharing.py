@@ -51,18 +51,28 @@ def device_on_each_worker(client):
     tree("merge", 0.01, scores, 8).compute()
 
 
-def log_partition(part, path):
-    with open(path, "a") as file:
-        fcntl.lockf(file, fcntl.LOCK_EX)
-        slowly(part, 0.015)
-        fcntl.lockf(file, fcntl.LOCK_UN)
-    return slowly(part, 0.01)
+def checkpoint(seed, path):
+    for _ in range(2):
+        nap(random.Random(seed).uniform(0.02, 0.04))
+        with open(path, "a") as file:
+            fcntl.flock(file, fcntl.LOCK_EX)
+            nap(0.005)
+            fcntl.flock(file, fcntl.LOCK_UN)
 
 
-def audit_log(client):
-    table = frame(56, 0.04)
+def checkpoints_twice(client):
     with tempfile.NamedTemporaryFile() as file:
-        table.map_partitions(log_partition, file.name, meta=table._meta).v.sum().compute()
+        client.gather(client.map(checkpoint, range(60), path=file.name, pure=False))
+
+
+def embed(part):
+    with LICENCES:
+        return slowly(part, 0.05)
+
+
+def embedded_partitions(client):
+    table = frame(48, 0.02)
+    table.map_partitions(embed, meta=table._meta).v.max().compute()
 
 
 class Index:
@@ -188,7 +198,8 @@ JOBS = by_name(
     legacy_decoder,
     licensed_solver,
     device_on_each_worker,
-    audit_log,
+    checkpoints_twice,
+    embedded_partitions,
     shared_index,
     slow_queries,
     work_queue,

@@ -26,7 +26,7 @@ from distributed import (
     worker_client,
 )
 
-from benchmarks.jobs.parts import by_name, named, nap
+from benchmarks.jobs.parts import by_name, frame, named, nap, slowly
 
 MODEL_LOCK = threading.Lock()
 CONNECTIONS = threading.BoundedSemaphore(2)
@@ -85,6 +85,20 @@ def append_row(seed, path):
 def file_lock(client):
     with tempfile.NamedTemporaryFile() as file:
         client.gather(client.map(append_row, range(96), path=file.name, pure=False))
+
+
+def log_partition(part, path):
+    with open(path, "a") as file:
+        fcntl.lockf(file, fcntl.LOCK_EX)
+        slowly(part, 0.015)
+        fcntl.lockf(file, fcntl.LOCK_UN)
+    return slowly(part, 0.01)
+
+
+def audit_log(client):
+    table = frame(56, 0.04)
+    with tempfile.NamedTemporaryFile() as file:
+        table.map_partitions(log_partition, file.name, meta=table._meta).v.sum().compute()
 
 
 def transfer(seed, name):
@@ -330,6 +344,7 @@ JOBS = by_name(
     object_lock,
     connection_pool,
     file_lock,
+    audit_log,
     several_locks,
     secedes,
     rejoins,

@@ -64,7 +64,7 @@ class _Case:
     @property
     def mine(self) -> Flags:
         nodes, step = self.job.nodes, self.finding.step
-        return (nodes.submission >= 0) & ((nodes.step == step) | (step == NO_STEP))
+        return (nodes.submission >= 0) & ~nodes.aside & ((nodes.step == step) | (step == NO_STEP))
 
     @property
     def tasks(self) -> str:
@@ -342,14 +342,14 @@ def _cpu_contention(case: _Case) -> _Advice:
 def _shared_resource(case: _Case) -> _Advice:
     locked_s = case.job.nodes.locked_s[case.mine].sum()
     crowding = case.job.steps.crowding[case.finding.step]
-    away_s = case.job.nodes.away_s[case.mine]
-    if away_s.max(initial=0) > locked_s:
+    nodes = case.job.nodes
+    away_s = np.bincount(nodes.row, nodes.away_s * (nodes.step == case.finding.step)).max()
+    if away_s > locked_s:
         return _Advice(
-            f"what the tasks of {case.name} wait for after they secede",
-            f"The {case.tasks} of {case.name} wait up to {seconds(away_s.max())} without a thread, "
-            "and do so on any pool.",
-            "Shorten that wait, or submit those tasks first so that other work overlaps it.",
-            [case.removed(f"Free {case.name} of the wait", changes.without_time_away)],
+            f"the time that the tasks of {case.name} spend after they secede",
+            f"A task of {case.name} spends up to {seconds(away_s)} without a thread, on any pool.",
+            "Shorten that, or submit those tasks first so that other work overlaps it.",
+            [case.removed(f"Free {case.name} of that time", changes.without_time_away)],
         )
     if case.job.own_leases[case.mine].any():
         return _Advice(

@@ -30,7 +30,7 @@ class Shapes:
 
 def classify(job: Job, ideal: Ideal) -> Shapes:
     nodes, steps = job.nodes, len(job.steps.name)
-    ran = nodes.submission >= 0
+    ran = (nodes.submission >= 0) & ~nodes.aside
     work = ideal.stop - ideal.start
     tasks = np.bincount(nodes.step[ran], minlength=steps)
     ordered = np.append(work[ran][np.lexsort((work[ran], nodes.step[ran]))], 0.0)

@@ -32,7 +32,7 @@ def tally_job(trace: Trace, job: Job, ideal: Ideal) -> tuple[Tally, Timeline]:
 
     node_work, alone = ideal.stop - ideal.start, by_row(ideal.alone_s)
     work, serial = by_step(by_row(node_work)), by_step(alone)
-    on_path = by_step(by_row(node_work, ideal.path))
+    on_path = by_step(by_row(node_work + nodes.away_s, ideal.path))
     counts, nbytes = by_step(np.ones(len(tasks))), by_step(np.maximum(tasks.nbytes, 0))
     shape = structure(trace, place, len(used))
     work_s, serial_s = sum(work, 0.0), sum(serial, 0.0)

@@ -123,7 +123,10 @@ def build(
         restrictions=tuple(
             _restriction(workers, *entry) for entry in _list(chunks, "restrictions")
         ),
-        locks=tuple(model.Lock(max(1, abs(n)), n < 0) for n in _list(chunks, "locks")),
+        locks=tuple(
+            model.Lock(max(1, abs(n)), n < 0, n == layout.BY_PROCESS)
+            for n in _list(chunks, "locks")
+        ),
         settings=_settings(header["settings"], workers, start),
         dask_version=header["dask_version"],
         other_work_s=header["other_work_s"],

@@ -38,7 +38,7 @@ def build_job(traces: Sequence[Trace]) -> Job:
     spilling = measure_spilling(trace)
     client, ties, starved_s = follow_client(trace, costs, packing)
     nodes = _nodes(trace, ties, costs, packing, setup_s)
-    leases = [-lock.leases if lock.per_worker else lock.leases for lock in trace.locks]
+    leases = [-k.leases if k.per_worker else 0 if k.by_process else k.leases for k in trace.locks]
     limits = [worker.memory_limit for worker in trace.workers]
     job = Job(
         nodes=with_awaited(trace, cut_parents(trace, nodes)),

@@ -13,7 +13,8 @@ _UNEVEN = 4  # times as many takes as another task of the step
 def take_waits(trace: Trace, costs: Costs) -> None:
     """What a task spent without a thread becomes ``away_s``. Waits for the pool are taken out."""
     tasks, own = trace.tasks, ~trace.launching
-    awaiting_s = np.nan_to_num(tasks.blocked) * _awaits(trace)
+    there_s = tasks.reported[np.nan_to_num(tasks.awaited).astype(np.int64)] - tasks.start
+    awaiting_s = np.where(_awaits(trace), np.clip(there_s, 0, np.nan_to_num(tasks.blocked)), 0)
     # Waits for a core or the GIL are out already, and fell on all of a task's parts alike.
     kept = np.minimum(costs.work_s / np.fmax(tasks.duration, 1e-9), 1) * own
     dropped_s = (np.nan_to_num(tasks.rejoining) + awaiting_s) * kept

@@ -84,7 +84,7 @@ def own_costs(trace: Trace, quota: float | None, packing: Packing) -> Costs:
     appetite = _appetite(trace, scratch)
     sharing = _beside(trace, host, duration, runnable / np.maximum(duration, 1e-9)) + 1
     served = np.minimum(_step_ratio(trace, cpu, cpu + core_wait) + 0.05, 1) if not quota else 1.0
-    cpu = (cpu + yielded) / slowdown(appetite, sharing, served)  # type: ignore[arg-type]
+    cpu = cpu / slowdown(appetite, sharing, served)  # type: ignore[arg-type]
 
     # A task that hands its work to native threads seems idle while they run.
     native = np.maximum(np.nan_to_num(tasks.native_cpu) - packing.beside * duration, 0)

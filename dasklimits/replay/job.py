@@ -210,7 +210,8 @@ class Job:
     overheads: Overheads
     settings: Settings
     restrictions: tuple[Restriction, ...]
-    leases: tuple[int, ...]  # tasks that may hold each lock at once; if negative, on each worker
+    # Tasks that may hold each lock at once: if negative, on each worker; if 0, a worker's threads.
+    leases: tuple[int, ...]
     workers: tuple[Worker, ...]  # as recorded
     pool: Pool  # as recorded, with the cores that its workers shared
     quota: float | None  # cores that one worker may use

@@ -36,7 +36,10 @@ def lay_out(job: Job, pool: Pool, seed: int, steal_phase_s: float) -> State:
     warm = job.steps.warm_idle_s + job.steps.warm_gil_s > 0
     restrictions, allowed = _restrictions(job, pool)
     resources = int(restrictions["resource"].max(initial=0)) + 1
-    counts = [max(min(n, pool.size), min(-n, pool.threads) * workers) for n in job.leases]
+    counts = [
+        min(-n, pool.threads) * workers if n < 0 else min(n or pool.threads, pool.size)
+        for n in job.leases
+    ]
     leases = np.where(np.arange(max(counts, default=1)) < np.c_[counts], 0.0, NEVER)
 
     # Room for the worst case. Pages that are never touched cost nothing.
@@ -136,7 +139,7 @@ def _world(job: Job, pool: Pool, seed: int, steal_phase_s: float) -> NDArray[Any
     costs = dataclasses.asdict(job.overheads)
     del costs["to_worker_s"], costs["to_scheduler_s"]
     cores = pool.cores or NEVER
-    resting, quota = costs.pop("resting_cores"), job.quota or NEVER
+    resting, quota = costs["resting_cores"], job.quota or NEVER
     return _records(
         engine.World,
         1,

@@ -168,7 +168,11 @@ def _legs(trace: Trace, parent: int, children: Ints) -> list[_Leg]:
             start = until - max(own_s, 0)
         after_s = until - start
         lag_s = max(after_s - own_s, 0) if seen and pending else 0.0
-        legs.append(_Leg(own_s - after_s, awaited, start, after_s, lag_s, bool(pending), own))
+        before_s = own_s - after_s
+        # Time that ends just after the children do was a wait of a kind that is not seen.
+        if -_WAKING_S < now + before_s - tasks.reported[awaited].max(initial=-1) < before_s / 10:
+            before_s = 0.0
+        legs.append(_Leg(before_s, awaited, start, after_s, lag_s, bool(pending), own))
         now = until
         for child in own.tolist():
             had = np.fmin(tasks.collected[child], woke[-1]) if named else 0.0

@@ -188,6 +188,7 @@ class Restriction:
 class Lock:
     leases: int = 1
     per_worker: bool | None = None  # each process has its own, as with a SerializableLock
+    by_process: bool | None = None  # a process holds it for all its threads, as with lockf
 
 
 @dataclass(frozen=True)

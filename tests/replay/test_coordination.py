@@ -37,7 +37,8 @@ def test_a_seceded_task_frees_its_thread_and_still_delays_its_user():
     trace = made_trace([1.1] * 10 + [0.1], [(i, 10) for i in range(10)], seceded=[1.0] * 10 + [0])
     assert wall_s(trace, 1) == approx(10 * 0.1 + 1.0 + 0.1, abs=0.1)
     assert ideal_schedule(build_job([trace])).span_s == approx(1.2, abs=0.01)
-    assert analyse(trace).tally.work_s == approx(1.1)
+    tally = analyse(trace).tally
+    assert (tally.work_s, tally.steps[0].path_share) == approx((1.1, 1), abs=0.01)
 
 
 def test_a_wait_after_seceding_is_not_blamed_on_the_scheduler():
@@ -53,10 +54,15 @@ def test_the_wait_for_a_thread_to_rejoin_is_no_work():
 def test_a_task_follows_the_future_that_it_waited_for_but_not_to_its_worker():
     awaited = [np.nan] + [0] * 4
     trace = made_trace(
-        [1.0] + [1.1] * 4, step=[0] + [1] * 4, blocked=[0] + [1] * 4, awaited=awaited
+        [1.0] + [1.1] * 4, step=[0] + [1] * 4, start=0, blocked=[0] + [1] * 4, awaited=awaited
     )
     assert wall_s(trace, 1) == approx(1.4, abs=0.05) and wall_s(trace, 4) == approx(1.1, abs=0.05)
     assert not build_job([trace]).uncovered
+
+
+def test_the_fetch_of_a_future_that_was_there_stays_the_tasks_own():
+    trace = made_trace([0.1, 1.0], blocked=[0, 0.9], awaited=[np.nan, 0])
+    assert build_job([trace]).nodes.work_s.sum() == approx(1.1)
 
 
 def test_other_waits_for_tasks_are_named():
@@ -72,6 +78,11 @@ def test_consumers_of_a_queue_share_its_items(takes, expected_s):
 def test_each_worker_has_its_own_leases(pool, rounds):
     trace = replace(made_trace([1.0] * 16, lock=0, lock_held=1.0), locks=(Lock(2, True),))
     assert wall_s(trace, *pool) == approx(rounds, abs=0.1)
+
+
+def test_a_lock_that_a_process_holds_lets_its_threads_in():
+    trace = replace(made_trace([1.0] * 8, lock=0, lock_held=1.0), locks=(Lock(by_process=True),))
+    assert (wall_s(trace, 8), wall_s(trace, 2, 4)) == approx((8, 2), abs=0.1)
 
 
 def test_a_lock_around_a_workers_first_load_leaves_that_a_warm_up():
@@ -185,18 +196,18 @@ def test_a_modules_lock_is_seen_on_workers_of_one_thread(client, task, leases):
     assert job.nodes.locked_s.sum() > job.nodes.work_s.sum() / 4
 
 
-@pytest.mark.parametrize("how", ["unlock", "close"])
-def test_a_files_lock_is_held_until_it_is_unlocked_or_closed(client, tmp_path, how):
+@pytest.mark.parametrize(("call", "how"), [("lockf", "unlock"), ("flock", "close")])
+def test_a_files_lock_is_held_until_it_is_unlocked_or_closed(client, tmp_path, call, how):
     def append(_):
         with open(tmp_path / "ledger", "a") as file:
-            fcntl.flock(file, fcntl.LOCK_EX)
+            getattr(fcntl, call)(file, fcntl.LOCK_EX)
             time.sleep(0.02)
             if how == "unlock":
-                fcntl.flock(file, fcntl.LOCK_UN)
+                getattr(fcntl, call)(file, fcntl.LOCK_UN)
         time.sleep(0.2)
 
     job, trace = recorded(client, lambda: wait(client.map(append, range(16), pure=False)))
-    assert job.leases == (1,) and trace.tasks.lock_wait.sum() > 0
+    assert job.leases == (call == "flock",) and trace.tasks.lock_wait.sum() > 0
     assert 0 < trace.tasks.lock_held.sum() < trace.tasks.duration.sum() / 2
 
 
@@ -234,5 +245,6 @@ def test_tasks_take_turns_at_an_actor_unless_its_method_is_a_coroutine(client):
     server = client.submit(Server, actor=True).result()
     job, _ = recorded(client, lambda: wait(client.map(call, range(8), method="update")))
     assert job.leases == (1,) and job.nodes.locked_s.sum() > 0.1
+    assert not job.uncovered
     job, _ = recorded(client, lambda: wait(client.map(call, range(8), method="peek")))
     assert not job.leases

@@ -123,7 +123,7 @@ def test_tasks_with_much_data_slow_one_another_on_shared_cores():
     light, heavy = (
         made_trace([0.1] * 64, cpu=0.1, gil_samples=10.0, scratch=scratch) for scratch in (0, 8e6)
     )
-    assert replay(heavy, 8, 1, 2).wall_s > 1.08 * replay(light, 8, 1, 2).wall_s
+    assert replay(heavy, 8, 1, 2).wall_s > 1.04 * replay(light, 8, 1, 2).wall_s
     assert replay(heavy, 8, 1).wall_s == approx(replay(light, 8, 1).wall_s, rel=0.02)
 
 

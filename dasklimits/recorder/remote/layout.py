@@ -12,6 +12,7 @@ EXTRAS = f"{NAME}+"  # in a task's metadata, what few tasks have; NAME has its "
 DONE, ERRED, LOST, DATA, WITHDRAWN = range(5)
 
 TRIVIAL_S = 0.0003  # in a long row of tasks this short, the probe reports only some
+BY_PROCESS = 0  # the leases of a lock that keeps out other processes, and no thread of its own
 
 # Bits of a task's flags.
 WANTED, FEW_INPUTS, DATA_PRODUCER = 1, 2, 4

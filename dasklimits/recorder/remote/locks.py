@@ -13,7 +13,7 @@ from typing import Any
 from distributed import Actor, MultiLock, Semaphore
 from distributed.actor import ActorFuture
 
-from .layout import TRIVIAL_S
+from .layout import BY_PROCESS, TRIVIAL_S
 from .patches import Patches
 from .threads import TaskThread, current, extras
 
@@ -126,13 +126,14 @@ class _FileLocker:
 
     def __init__(self, lock: Callable[..., Any]) -> None:
         self._lock = lock
+        self._leases = BY_PROCESS if lock.__name__ == "lockf" else 1
 
     def __call__(self, file: Any, operation: int, *region: Any) -> Any:
         lease, asked = None, perf_counter()
         with suppress(Exception):
             if operation & (fcntl.LOCK_EX | fcntl.LOCK_UN) and not any(region):
                 number = file if isinstance(file, int) else file.fileno()
-                lease = _lease((_path_of(number), 1))
+                lease = _lease((_path_of(number), self._leases))
                 lease.refused = lease.refused or asked
         result = self._lock(file, operation, *region)
         if lease and lease.refused:
@@ -162,8 +163,13 @@ def files_open(thread: TaskThread) -> list[bool]:
 
 def _noting_actor(look_up: Callable[..., Any]) -> Callable[..., Any]:
     def noted(actor: Any, name: str) -> Any:
-        found = look_up(actor, name)
-        if thread := getattr(current, "thread", None):
+        # Dask looks at the status of the actor's future here, which is no polling by the task.
+        thread, current.thread = getattr(current, "thread", None), None
+        try:
+            found = look_up(actor, name)
+        finally:
+            current.thread = thread
+        if thread:
             in_turn = not inspect.iscoroutinefunction(getattr(found, "__wrapped__", found))
             thread.actor_call = (str(actor.key), name) if in_turn else None
         return found

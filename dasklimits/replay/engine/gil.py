@@ -5,16 +5,16 @@ from dasklimits.replay.engine.state import State
 
 
 def share_gil(s: State, w: int, change: int) -> None:
-    """Tasks under one GIL advance alike. Together they use one core."""
+    """Tasks under one GIL advance alike. Together with the resting loop they use one core."""
     world, worker = s.world[0], s.workers[w]
     if worker.gil_count:
         worker.gil_held_s += world.cpu_clock - worker.gil_seen
         worker.gil_clock += (world.cpu_clock - worker.gil_seen) / worker.gil_count
-        world.on_cpu -= 1
+        world.on_cpu -= 1 - world.resting_cores
     worker.gil_seen = world.cpu_clock
     worker.gil_count += change
     if worker.gil_count:
-        world.on_cpu += 1
+        world.on_cpu += 1 - world.resting_cores
 
 
 def time_gil(s: State, w: int) -> None:

@@ -24,7 +24,7 @@ from dasklimits.replay.engine.quota import allowed_by
 from dasklimits.replay.engine.state import NEVER, NONE, State
 
 # More CPU time, at most, for a task with much data: beside others, and taking turns on a core.
-SHARED_CACHE, SHARED_CORE = 0.08, 0.15
+SHARED_CACHE, SHARED_CORE = 0.04, 0.07
 LONGEST_UNEVEN_S = 0.05
 REFILL_S = 0.0015  # only so much of a task runs on cold caches
 WAKING_S = 0.0001  # of a thread that has waited for the GIL
@@ -73,6 +73,7 @@ def take_gil(s: State, t: int) -> None:
         take_cpu(s, t)
         return
     worker = s.workers[task.worker]
+    task.gil_s /= 1 - world.resting_cores  # heartbeats and monitors take their turns
     share_gil(s, task.worker, 1)
     if worker.gil_count == 1 or task.gil_s > LEAST_STALL_S:
         worker.gil_hold_s = min(task.gil_s / (1 + task.cpu_s / task.stretch_s), SWITCH_INTERVAL_S)

@@ -249,6 +249,7 @@ class World:
     worker_input_s: float
     cold_share: float
     handoff_s: float
+    resting_cores: float
     latency_s: float
     fetch_s: float
     fetch_cpu_s: float
