@@ -44,6 +44,7 @@ class Window:
     woke: float
     busy: float
     fetching: float = 0.0
+    stalling: float = 0.0
     cpu: float = np.nan
     core_wait: float = np.nan
     waits: Sequence[Wait] = ()
@@ -257,6 +258,7 @@ def _submissions(
         woke=np.minimum(clock(np.append(graphs["woke"], window.woke)), sent),
         busy=busy,
         fetching=np.clip(np.append(graphs["fetching"], window.fetching), 0, busy),
+        stalling=np.clip(np.append(graphs["stalling"], window.stalling), 0, busy),
         cpu=cpu,
         core_wait=np.clip(np.append(graphs["core_wait"], window.core_wait), 0, busy - cpu),
         nbytes=np.append(graphs["nbytes"], 0),

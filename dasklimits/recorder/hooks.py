@@ -12,6 +12,7 @@ from distributed import Client, Event, Future, as_completed, futures_of
 from distributed.cfexecutor import ClientExecutor
 from distributed.client import _wait
 from distributed.diagnostics.progressbar import TextProgressBar
+from distributed.utils import iscoroutinefunction
 
 from dasklimits.recorder.remote.patches import Patches
 
@@ -143,7 +144,7 @@ def _one_more(completed: Any) -> list[Any]:
 def _waiting_for_tasks(sync: Callable[..., Any]) -> Callable[..., Any]:
     """Client.sync runs these coroutines when it waits for tasks. Others, like scatter, are work."""
 
-    def chosen(client: Client, func: Any, *args: Any, **kwargs: Any) -> Any:
+    def chosen(client: Client, /, func: Any, *args: Any, **kwargs: Any) -> Any:
         name, first = getattr(func, "__name__", ""), kwargs.get("return_when") == "FIRST_COMPLETED"
         future = getattr(func, "__self__", None)
         if name in ("_replicate", "_rebalance") and not client.asynchronous:
@@ -157,11 +158,31 @@ def _waiting_for_tasks(sync: Callable[..., Any]) -> Callable[..., Any]:
             call = _waiting(sync, lambda _: (futures_of(args[0]), False))
         elif name == "_wait":
             call = _waiting(sync, lambda result: (result.done, first))
+        elif name == "_run" and _on_every_loop(*args[:1], **kwargs):
+            call = _stalling(sync)
         else:
             call = _waiting(sync) if name == "_get" else sync
         return call(client, func, *args, **kwargs)
 
     return chosen
+
+
+def _on_every_loop(function: Any = None, /, **options: Any) -> bool:
+    """Client.run calls a plain function on a worker's loop, which does nothing else meanwhile."""
+    everywhere = options.get("workers") is None and not options.get("nanny")
+    return everywhere and not iscoroutinefunction(function)
+
+
+def _stalling(sync: Callable[..., Any]) -> Callable[..., Any]:
+    def timed(client: Client, /, *args: Any, **kwargs: Any) -> Any:
+        began = time.perf_counter()
+        try:
+            return sync(client, *args, **kwargs)
+        finally:
+            for watch in _watches:
+                watch.stalled(client, time.perf_counter() - began)
+
+    return timed
 
 
 def _fetching(gather: Callable[..., Any]) -> Callable[..., Any]:

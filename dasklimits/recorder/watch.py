@@ -48,7 +48,8 @@ class Watch:
     def _begin_stretch(self, now: float) -> None:
         self._since = now
         self._waited = self._fetching = self._paused = self._paused_after_waking = 0.0
-        self._fetched = 0.0  # the part of its own time in which the client fetched results
+        # The parts of its own time in which the client fetched results, and held up the workers.
+        self._fetched = self._stalled = 0.0
         self._polled: float | None = None
         self._others_waited = False
 
@@ -65,7 +66,7 @@ class Watch:
             self._home_queue.close()
         end = now - self._paused_after_waking
         singly = self.batch_sizes[1] > 10 and self.batch_sizes.total() < self.batch_sizes[1] + 2
-        last = (min(woke, end), busy, self._fetched, cpu, core_wait)
+        last = (min(woke, end), busy, self._fetched, self._stalled, cpu, core_wait)
         return Window(self._start, end, *last, self._waits or (), singly)
 
     @contextmanager
@@ -107,7 +108,8 @@ class Watch:
             self._on_a_loop |= client.asynchronous
             self._blind |= client.asynchronous or threading.get_ident() != self._thread
             woke, busy, cpu, core_wait = self._stretch(now)
-            times = (now + link.offset, woke + link.offset, busy, self._fetched, cpu, core_wait)
+            own = (busy, self._fetched, self._stalled, cpu, core_wait)
+            times = (now + link.offset, woke + link.offset, *own)
             self._busy += busy
             self._begin_stretch(now)
             self.graphs += 1
@@ -156,6 +158,10 @@ class Watch:
         """The part of a wait that fetches ready results takes as long on any pool."""
         if client.id in self._clients:
             self._fetching += seconds
+
+    def stalled(self, client: Client, seconds: float) -> None:
+        if client.id in self._clients and threading.get_ident() == self._thread:
+            self._stalled += seconds
 
     def wants_a_pair(self) -> bool:
         """Only a larger batch tells the client's time for a batch from its time for a result."""

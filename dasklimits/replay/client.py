@@ -80,6 +80,7 @@ def follow_client(trace: Trace, costs: Costs, packing: Packing) -> tuple[Client,
         return busy_s * np.minimum(rows(share, share[places]), 1)
 
     fetch_s, cpu_s = part_s(graphs.fetching), part_s(graphs.cpu)
+    stall_share = part_s(graphs.stalling) / np.maximum(busy_s, 1e-9)
     starved_s = _starved_s(trace, cpu_s, busy_s, think_s, until)
     stalled_s = _behind_python_s(trace, costs, fetch_s, until - busy_s, until)
     # The replay works out anew how long more than a moment's work waits for a core.
@@ -99,6 +100,7 @@ def follow_client(trace: Trace, costs: Costs, packing: Packing) -> tuple[Client,
         batch_s=batch_s,
         cpu_share=cpu_share * shares_cores,
         gil_share=cpu_share * bool(trace.client_has_scheduler),
+        stall_share=stall_share,
         fetch_turns=np.where(fetch_s > _QUICK_FETCH_S / 4, FETCH_TURNS, 0.0),
         packed_s=np.minimum(packed_s, fetch_s * len(trace.workers)),
         lag_s=rows(np.maximum(received - sent, 0)),

@@ -132,6 +132,7 @@ class Client:
     batch_s: Floats  # more, unless its results were there in time to join the batch before
     cpu_share: Floats  # of those three, on the workers' cores
     gil_share: Floats  # and in the scheduler's process
+    stall_share: Floats  # and with every worker's loop held up
     fetch_turns: Floats  # of the GIL that its fetch waits for, behind each pure Python task
     packed_s: Floats  # of the workers together, to serialise what it fetches
     lag_s: Floats  # from the client to the scheduler

@@ -289,6 +289,7 @@ def _submissions(job: Job, pool: Pool) -> tuple[NDArray[Any], Ints, Ints]:
         batch_s=client.batch_s,
         cpu_share=client.cpu_share * (pool.cores is not None),
         gil_share=client.gil_share,
+        stall_share=client.stall_share,
         python_ahead_s=job.python_ahead_s,
         fetch_turns=client.fetch_turns,
         asks=np.minimum(job.awaited_by_row, pool.workers) * (client.fetch_turns > 0),

@@ -144,7 +144,12 @@ def _check_times(trace: Trace) -> None:
     _within("time of a result's release", tasks.released, 0, math.inf)
     for name in ("sent", "received", "ready", "woke", "busy"):
         _within("time of a submission", getattr(submissions, name), 0, end)
-    for part in (submissions.fetching, submissions.cpu, submissions.core_wait):
+    for part in (
+        submissions.fetching,
+        submissions.stalling,
+        submissions.cpu,
+        submissions.core_wait,
+    ):
         _within("time of the client", part, 0, end, optional=True)
     for times in (trace.waits.began, trace.waits.busy):
         _within("time of a wait", times, 0, end)

@@ -33,7 +33,7 @@ _ADDED = {
     4: "tasks/items tasks/packing tasks/wire_bytes tasks/replicas",
     5: (
         "tasks/seceded tasks/rejoining tasks/blocked tasks/takes tasks/awaited tasks/woke "
-        "tasks/collected"
+        "tasks/collected submissions/stalling"
     ),
 }
 _SINCE = {f"{name}.npy": version for version, names in _ADDED.items() for name in names.split()}

@@ -118,6 +118,7 @@ class Submissions:
     woke: Floats  # the client's last wait for Dask before ``sent`` ended; 0 if it never waited
     busy: Floats  # the client's own time since the row before, less its waits for Dask
     fetching: Floats  # the part of ``busy`` in which it fetched results
+    stalling: Floats  # the part in which it held up every worker's loop, with ``Client.run``
     cpu: Floats  # the part in which its thread was on a core
     core_wait: Floats  # and on the run queue
     nbytes: Ints  # of the pickled graph

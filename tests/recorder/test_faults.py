@@ -311,7 +311,7 @@ def test_the_sampler_ends_quietly_with_the_workers_loop(monkeypatch, until):
 
     raised, before = [], set(threading.enumerate())
     monkeypatch.setattr(threading, "excepthook", raised.append)
-    sampler = remote("sampler").Sampler(gone, True)
+    sampler = remote("sampler").Sampler(gone, True, remote("holds").Holds(None))
     started = [t for t in set(threading.enumerate()) - before if t.name == "dasklimits-sampler"]
     sampler.wake()
     until(lambda: not started[0].is_alive())

@@ -1,5 +1,6 @@
 """The replay against a live pool: the rules that it copies, and jobs recorded there."""
 
+import asyncio
 import dataclasses
 import time
 
@@ -111,6 +112,23 @@ def test_fetching_results_one_by_one_takes_as_long_on_any_pool(client):
 
     job, trace = recorded(client, job)
     assert job.client.busy_s[-1] > 0.5 * (trace.wall_s - trace.tasks.reported.max())
+
+
+@pytest.mark.parametrize("function", [time.sleep, asyncio.sleep])
+def test_only_a_plain_function_that_the_client_runs_holds_up_tasks(client, function):
+    def job():
+        futures = client.map(abs, range(4), pure=False)
+        client.run(function, 0.5)
+        wait(futures)
+
+    job, _ = recorded(client, job)
+    assert (simulate(job, Pool(4)).start.min() > 0.45) == (function is time.sleep)
+
+
+def test_a_function_that_the_client_runs_may_take_any_keyword(client):
+    with record(client=client):
+        answers = client.run(lambda client: client, client=7)
+    assert set(answers.values()) == {7}
 
 
 def test_batches_of_one_are_named_as_unclear(client):

@@ -109,6 +109,7 @@ def test_format_5_stays_readable():
     assert tasks.awaited[1] == 0 and tasks.takes[1] == 1 and tasks.wire_bytes[0] > 1e6
     assert tasks.seceded[1] > tasks.blocked[1] > 0 and tasks.rejoining[1] >= 0
     assert tasks.collected[0] == pytest.approx(tasks.woke[1], abs=0.001)
+    assert trace.submissions.stalling[-1] > 0.02
 
 
 def test_a_trace_comes_back_as_it_was(trace, tmp_path):

@@ -145,7 +145,7 @@ def _counting_takes(get: Callable[..., Any]) -> Callable[..., Any]:
 def _naming_futures(sync: Callable[..., Any]) -> Callable[..., Any]:
     timed = _blocking(sync)
 
-    def named(client: Any, func: Any, *args: Any, **kwargs: Any) -> Any:
+    def named(client: Any, /, func: Any, *args: Any, **kwargs: Any) -> Any:
         name = getattr(func, "__name__", "")
         if name not in _WAITS or not getattr(current, "thread", None):
             return sync(client, func, *args, **kwargs)

@@ -41,7 +41,8 @@ TABLES = {
     "opaque": "row:i wire_bytes:d",
     "cancellations": "row:i thread:i duration:f",
     "submissions": (
-        "number:i sent:d received:d ready:d woke:d busy:d fetching:d cpu:f core_wait:f nbytes:q"
+        "number:i sent:d received:d ready:d woke:d busy:d fetching:d stalling:f "
+        "cpu:f core_wait:f nbytes:q"
     ),
     "parents": "number:i row:i",
     "transfers": "start:d duration:d nbytes:q source:i target:i",
@@ -64,5 +65,5 @@ PACK = {
 NOT_PROBED = PACK["probed"](*[math.nan] * len(columns("probed")))
 
 # A watched client names each graph: update-graph-TIME, then for each recording that covers it
-# MARK token,sent,woke,busy,fetching,cpu,core_wait. Any scheduler accepts such a name.
+# MARK token,sent,woke,busy,fetching,stalling,cpu,core_wait. Any scheduler accepts such a name.
 MARK = "|limits:"

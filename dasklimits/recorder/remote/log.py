@@ -109,7 +109,7 @@ class Log:
         self.unfinished -= 1
         self.arrived += watched is not None
         self.active = time.perf_counter()
-        sent, *times = watched or (received, received, 0.0, 0.0, math.nan, math.nan)
+        sent, *times = watched or (received, received, 0.0, 0.0, 0.0, math.nan, math.nan)
         self.write("submissions", number, sent, received, self.active, *times, nbytes)
 
     def regroup(self) -> None:

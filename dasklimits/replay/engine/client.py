@@ -67,6 +67,11 @@ def works(s: State, c: int, begin: float, own_s: float) -> bool:
     world, client = s.world[0], s.clients[c]
     row = s.submissions[client.row]
     hold_gil(world, begin, own_s * row.gil_share)
+    stall_s = own_s * row.stall_share
+    if stall_s > BRIEF_S:
+        if world.stalled_until < world.now:
+            world.stalled_from = begin
+        world.stalled_until = max(world.stalled_until, begin + stall_s)
     cpu_s = own_s * row.cpu_share
     # A row starts when the graph before it has arrived, so part of its work may be over.
     left_s = cpu_s - max(world.now - begin, 0.0)

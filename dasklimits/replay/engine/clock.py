@@ -60,6 +60,15 @@ def at_cpu(s: State, time: float, kind: int, subject: int) -> None:
     push_event(s.cpu_times, s.cpu_events, time, subject << KIND_BITS | kind)
 
 
+def put_off(s: State, kind: int, subject: int) -> bool:
+    """While a client runs a function on the workers' loops, the event comes again after that."""
+    world = s.world[0]
+    stalled = world.stalled_from <= world.now < world.stalled_until
+    if stalled:
+        at(s, world.stalled_until, kind, subject)
+    return stalled
+
+
 def cold_s(world: World, cpu_s: float) -> float:
     """What scattered work costs more when processes keep taking a core from one another."""
     if world.on_cpu <= world.cores:

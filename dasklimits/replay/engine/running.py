@@ -15,6 +15,7 @@ from dasklimits.replay.engine.clock import (
     at_cpu,
     chance,
     cold_s,
+    put_off,
     serve,
 )
 from dasklimits.replay.engine.data import return_memory
@@ -149,6 +150,8 @@ def leave_lock(s: State, t: int) -> None:
 
 def stop(s: State, t: int) -> None:
     world, task = s.world[0], s.tasks[t]
+    if put_off(s, LOCK_DONE, t):
+        return
     task.stop = world.now
     if not misplaced(s, t):
         return_memory(s, t)

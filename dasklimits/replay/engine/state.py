@@ -179,6 +179,7 @@ class Submission:
     batch_s: float
     cpu_share: float
     gil_share: float
+    stall_share: float
     python_ahead_s: float  # that the client runs from the end of this row, without a break
     fetch_turns: float
     asks: int  # workers, for the results that it fetches
@@ -232,6 +233,8 @@ class World:
     python_from: float  # a client in the scheduler's process holds the GIL
     python_until: float
     starved_until: float  # the scheduler has batches to read or send meanwhile
+    stalled_from: float  # a client runs a function on every worker's loop
+    stalled_until: float
     balanced: bool
     random: int
     warm_steps: int

@@ -8,12 +8,14 @@ from dasklimits.replay.engine.clock import (
     LOCK_DONE,
     RESULTS_SENT,
     TASKS_READ,
+    TASKS_SENT,
     at,
     at_cpu,
     chore,
     gil_wait_s,
     jittered,
     link,
+    put_off,
     send,
     serve,
 )
@@ -31,6 +33,8 @@ WORKER_MASK = (1 << WORKER_BITS) - 1
 
 def read_tasks(s: State, first: int) -> None:
     """A batch of tasks arrives. Half of a task's cost to the loop falls here, half at its end."""
+    if put_off(s, TASKS_SENT, first):
+        return
     world = s.world[0]
     w = s.tasks[first].worker
     cost_s = world.worker_batch_s
