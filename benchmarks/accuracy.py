@@ -31,9 +31,11 @@ from benchmarks.jobs import (
     late,
     late_apps,
     late_cpu,
+    late_services,
     late_sharing,
     objects,
     operations,
+    services,
     sharing,
 )
 from dasklimits.analysis.sizing import size_pool
@@ -66,6 +68,7 @@ SUITES = {
         | features.JOBS
         | habits.JOBS
         | operations.JOBS
+        | services.JOBS
         | sharing.JOBS,
         LARGE,
     ),
@@ -74,7 +77,9 @@ SUITES = {
     ),
     "compose": Suite(cpu.QUOTA, THROTTLED, runner=on_compose),
     "fresh": Suite(graphs.FRESH, ((1, 4), (4, 1), (8, 1), (4, 4)), runner=on_fresh),
-    "late-sleeping": Suite(late.JOBS | late_apps.JOBS | late_sharing.JOBS, LARGE),
+    "late-sleeping": Suite(
+        late.JOBS | late_apps.JOBS | late_sharing.JOBS | late_services.JOBS, LARGE
+    ),
     "late-cpu": Suite(late_cpu.JOBS, SMALL, ((2, 1), (1, 1)), cpu=True),
     "late-compose": Suite(late_cpu.QUOTA, THROTTLED, runner=on_compose),
 }

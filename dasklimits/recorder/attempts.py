@@ -51,13 +51,20 @@ def place_in_time(tasks: Columns) -> None:
     tasks["start"] = np.maximum(np.where(wrong, latest, start), assigned)
 
 
-def settle_withdrawn(tasks: Columns, cancellations: Columns, workers: Sequence[Any]) -> Flags:
+def settle_withdrawn(
+    tasks: Columns, cancellations: Columns, workers: Sequence[Any], end: float
+) -> Flags:
     """Mark as lost the withdrawn tasks that had started. Returns the rows that are attempts."""
     outcome, duration, reported = tasks["outcome"], tasks["duration"], tasks["reported"]
     rows = cancellations["row"]
     outcome[rows] = Outcome.LOST
     tasks["thread"][rows] = cancellations["thread"]
-    duration[rows] = cancellations["duration"]
+    # Such a task keeps its thread, and its worker tells of it again when it has run to its end.
+    duration[rows] = np.inf
+    np.minimum.at(duration, rows, cancellations["duration"])
+    start = reported[rows] - duration[rows]
+    np.maximum.at(reported, rows, np.minimum(start + cancellations["duration"], end))
+    duration[rows] = reported[rows] - start
 
     # A dead worker says nothing: each of its threads had taken the next task that it held.
     for number, worker in enumerate(workers):

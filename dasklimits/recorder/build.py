@@ -15,7 +15,8 @@ from dasklimits.recorder.attempts import (
     settle_withdrawn,
 )
 from dasklimits.recorder.remote import layout
-from dasklimits.recorder.waits import Wait, follow_task_waits, match_collected, match_waits
+from dasklimits.recorder.waiters import Wait
+from dasklimits.recorder.waits import follow_task_waits, match_collected, match_waits
 from dasklimits.trace import model
 from dasklimits.trace.model import Ints, Outcome, Trace
 
@@ -84,7 +85,7 @@ def build(
     # The scheduler sends nothing to a worker until the whole graph is in place.
     ready = np.append(graphs["ready"], -np.inf)[tasks["submission"]]
     tasks["assigned"] = np.minimum(np.maximum(tasks["assigned"], ready), tasks["reported"])
-    attempts = settle_withdrawn(tasks, _table(chunks, "cancellations"), header["workers"])
+    attempts = settle_withdrawn(tasks, _table(chunks, "cancellations"), header["workers"], end)
     for name in ("assigned", "reported"):
         tasks[name] = np.maximum(tasks[name], start)
     place_in_time(tasks)

@@ -6,13 +6,14 @@ import threading
 import time
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from functools import wraps
+from inspect import iscoroutinefunction
 from typing import TYPE_CHECKING, Any
 
 from distributed import Client, Event, Future, as_completed, futures_of
 from distributed.cfexecutor import ClientExecutor
 from distributed.client import _wait
 from distributed.diagnostics.progressbar import TextProgressBar
-from distributed.utils import iscoroutinefunction
 
 from dasklimits.recorder.remote.patches import Patches
 
@@ -59,7 +60,7 @@ def _install() -> None:
     _patches.wrap(as_completed, "has_ready", _polling)
     _patches.wrap(Future, "status", lambda status: property(_polling(status.fget)))
     _patches.wrap(Future, "add_done_callback", _calling_back)
-    _patches.wrap(ClientExecutor, "_wrap_future", _calling_back)
+    _patches.wrap(ClientExecutor, "_wrap_future", _out_of_sight)
 
 
 def _marking(send: Callable[..., Any]) -> Callable[..., Any]:
@@ -146,19 +147,19 @@ def _waiting_for_tasks(sync: Callable[..., Any]) -> Callable[..., Any]:
 
     def chosen(client: Client, /, func: Any, *args: Any, **kwargs: Any) -> Any:
         name, first = getattr(func, "__name__", ""), kwargs.get("return_when") == "FIRST_COMPLETED"
-        future = getattr(func, "__self__", None)
-        if name in ("_replicate", "_rebalance") and not client.asynchronous:
+        owner = getattr(func, "__self__", None)
+        if owner is client and name in ("_replicate", "_rebalance") and not client.asynchronous:
             chosen(client, _wait, args[0] or ())  # as those begin by doing; the rest is work
-        if name in ("_result", "_exception", "_traceback") and isinstance(future, Future):
-            call = _waiting(sync, lambda _: ([future], False))
-            if future._state and future._state.done():
+        if name in ("_result", "_exception", "_traceback") and isinstance(owner, Future):
+            call = _waiting(sync, lambda _: ([owner], False))
+            if owner._state and owner._state.done():
                 for watch in _watches:
                     watch.fetched(client, math.inf)
         elif name == "_gather":
             call = _waiting(sync, lambda _: (futures_of(args[0]), False))
         elif name == "_wait":
             call = _waiting(sync, lambda result: (result.done, first))
-        elif name == "_run" and _on_every_loop(*args[:1], **kwargs):
+        elif owner is client and _on_every_loop(name, args, kwargs):
             call = _stalling(sync)
         else:
             call = _waiting(sync) if name == "_get" else sync
@@ -167,10 +168,12 @@ def _waiting_for_tasks(sync: Callable[..., Any]) -> Callable[..., Any]:
     return chosen
 
 
-def _on_every_loop(function: Any = None, /, **options: Any) -> bool:
-    """Client.run calls a plain function on a worker's loop, which does nothing else meanwhile."""
+def _on_every_loop(name: str, args: Sequence[Any], options: dict[str, Any]) -> bool:
+    """A worker calls a plain function on its loop, which does nothing else meanwhile."""
+    if name == "_register_worker_plugin":
+        return not iscoroutinefunction(getattr(options.get("plugin"), "setup", None))
     everywhere = options.get("workers") is None and not options.get("nanny")
-    return everywhere and not iscoroutinefunction(function)
+    return name == "_run" and everywhere and not iscoroutinefunction(args[0])
 
 
 def _stalling(sync: Callable[..., Any]) -> Callable[..., Any]:
@@ -208,6 +211,25 @@ def _polling(look: Callable[[Any], Any]) -> Callable[[Any], Any]:
 
 
 def _calling_back(register: Callable[..., Any]) -> Callable[..., Any]:
+    """One thread runs all callbacks. Between two of them it waits for the next result."""
+
+    def noted(self: Future, fn: Callable[[Future], Any]) -> Any:
+        @wraps(fn)
+        def called(future: Future) -> Any:
+            for watch in _watches:
+                watch.waited(-math.inf, time.perf_counter(), [future.key], True)
+            try:
+                return fn(future)
+            finally:
+                for watch in _watches:
+                    watch.waited(now := time.perf_counter(), now, [])
+
+        return register(self, called)
+
+    return noted
+
+
+def _out_of_sight(register: Callable[..., Any]) -> Callable[..., Any]:
     def noted(self: Any, *args: Any, **kwargs: Any) -> Any:
         for watch in _watches:
             watch.lose_sight(self._client)

@@ -1,24 +1,16 @@
 """Which tasks each of the client's waits was for, and when tasks themselves waited."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
 
 import numpy as np
 
 from dasklimits.recorder.attempts import Columns
 from dasklimits.recorder.remote.layout import key_code
+from dasklimits.recorder.waiters import Wait
 from dasklimits.trace.intervals import covered, groups_of
 from dasklimits.trace.model import Flags, Ints, Outcome, Waits
 
 _CLOCK_NOISE_S = 0.002
-
-
-class Wait(NamedTuple):
-    began: float
-    ended: float
-    busy: float
-    any_order: bool
-    keys: Sequence[Any]
 
 
 def match_waits(

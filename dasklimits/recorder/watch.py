@@ -3,7 +3,7 @@
 import math
 import threading
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from typing import Any
@@ -16,7 +16,7 @@ from dasklimits.recorder.build import Window
 from dasklimits.recorder.link import Link
 from dasklimits.recorder.remote.layout import MARK
 from dasklimits.recorder.remote.threads import ProcFile, cpu_clock
-from dasklimits.recorder.waits import Wait
+from dasklimits.recorder.waiters import Wait, Waiter, leading
 
 
 class Watch:
@@ -47,11 +47,10 @@ class Watch:
 
     def _begin_stretch(self, now: float) -> None:
         self._since = now
-        self._waited = self._fetching = self._paused = self._paused_after_waking = 0.0
-        # The parts of its own time in which the client fetched results, and held up the workers.
-        self._fetched = self._stalled = 0.0
+        self._fetching = self._stalled = self._paused = self._paused_after_waking = 0.0
         self._polled: float | None = None
-        self._others_waited = False
+        self._own = Waiter()
+        self._others: defaultdict[int, Waiter] = defaultdict(Waiter)  # by thread
 
     def begin(self) -> None:
         hooks.add(self)
@@ -60,13 +59,13 @@ class Watch:
         """The window, on this process's clock."""
         now = time.perf_counter()
         self._resume(now)
-        woke, busy, cpu, core_wait = self._stretch(now)
+        woke, busy, fetching, stalling, cpu, core_wait = self._stretch(now)
         hooks.remove(self)
         with self._lock:
             self._home_queue.close()
         end = now - self._paused_after_waking
         singly = self.batch_sizes[1] > 10 and self.batch_sizes.total() < self.batch_sizes[1] + 2
-        last = (min(woke, end), busy, self._fetched, self._stalled, cpu, core_wait)
+        last = (min(woke, end), busy, fetching, stalling, cpu, core_wait)
         return Window(self._start, end, *last, self._waits or (), singly)
 
     @contextmanager
@@ -107,17 +106,16 @@ class Watch:
                 self._thread = threading.get_ident()
             self._on_a_loop |= client.asynchronous
             self._blind |= client.asynchronous or threading.get_ident() != self._thread
-            woke, busy, cpu, core_wait = self._stretch(now)
-            own = (busy, self._fetched, self._stalled, cpu, core_wait)
-            times = (now + link.offset, woke + link.offset, *own)
+            woke, busy, *parts = self._stretch(now)
+            times = (now + link.offset, woke + link.offset, busy, *parts)
             self._busy += busy
             self._begin_stretch(now)
             self.graphs += 1
             self._clients.add(client.id)
         return MARK + ",".join([link.token, *(f"{seconds:.6f}" for seconds in times)])
 
-    def _stretch(self, now: float) -> tuple[float, float, float, float]:
-        """Since the graph before: when the client last woke, its own time, CPU and core wait."""
+    def _stretch(self, now: float) -> tuple[float, ...]:
+        """Since the graph before: when the client last woke, its own time, and parts of that."""
         elapsed = max(0.0, now - self._since - self._paused)
         thread, cpu = threading.get_ident(), time.thread_time()
         used = max(0.0, cpu - self._cpu_before.get(thread, cpu))
@@ -129,11 +127,19 @@ class Watch:
                 self._cpu_before[self._home] = max(self._cpu_before[self._home], self._home_cpu())
         spent = (math.nan, math.nan) if self._on_a_loop else (used, queued)
         if not self.graphs:
-            return -math.inf, elapsed, *spent
-        if self._blind or self._others_waited or thread != self._thread:
+            return -math.inf, elapsed, 0.0, 0.0, *spent
+        seen = not self._blind and thread == self._thread
+        waiter = leading(self._own, list(self._others.values())) if seen else None
+        if waiter is None:
             self._woke, self._waits = now, None
-            return now, min(used, elapsed), *spent
-        return self._woke, min(max(0.0, elapsed - self._waited), elapsed), *spent
+            return now, min(used, elapsed), self._own.fetched_s, self._stalled, *spent
+        if not waiter.named:
+            self._waits = None
+        elif self._waits is not None:
+            self._waits += waiter.waits
+        self._woke = max(self._woke, min(waiter.woke, now))
+        busy = max(elapsed - waiter.waited_s, 0.0 if waiter is self._own else min(used, elapsed))
+        return self._woke, busy, waiter.fetched_s, self._stalled, *spent
 
     def waited(
         self, began: float, ended: float, keys: Sequence[Any] | None = None, any_order: bool = False
@@ -141,18 +147,20 @@ class Watch:
         if not self.graphs or self._paused_since is not None:
             return
         if threading.get_ident() == self._thread:
-            began = max(began, self._since, self._woke)
-            if keys is None:
-                self._waits = None
-            elif keys and self._waits is not None:
-                busy = self._busy + began - self._since - self._paused - self._waited
-                self._waits.append(Wait(began, ended, busy, any_order, keys))
-            fetching, self._fetching = min(self._fetching, max(ended - began, 0.0)), 0.0
-            self._fetched += fetching
-            self._waited += max(ended - began - fetching, 0.0)
-            self._woke, self._polled, self._paused_after_waking = ended, None, 0.0
+            waiter, self._polled, self._paused_after_waking = self._own, None, 0.0
         elif getattr(thread_state, "key", None) is None:
-            self._others_waited = True
+            waiter = self._others[threading.get_ident()]
+        else:
+            return
+        began = max(began, self._since, waiter.woke)
+        waiter.named &= keys is not None
+        if keys and waiter.named and not self._blind:
+            busy = self._busy + began - self._since - self._paused - waiter.waited_s
+            waiter.waits.append(Wait(began, ended, busy, any_order, keys))
+        fetching, self._fetching = min(self._fetching, max(ended - began, 0.0)), 0.0
+        waiter.fetched_s += fetching
+        waiter.waited_s += max(ended - began - fetching, 0.0)
+        waiter.woke = ended
 
     def fetched(self, client: Client, seconds: float) -> None:
         """The part of a wait that fetches ready results takes as long on any pool."""

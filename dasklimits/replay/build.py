@@ -7,7 +7,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from dasklimits.errors import LimitsError
-from dasklimits.replay import patterns
+from dasklimits.replay import patterns, warming
 from dasklimits.replay.client import Ties, follow_client
 from dasklimits.replay.coordination import take_waits, with_awaited
 from dasklimits.replay.durations import Costs, own_costs
@@ -34,7 +34,7 @@ def build_job(traces: Sequence[Trace]) -> Job:
     others = [(other, _costs(other, measure_packing(other))[0]) for other in traces[1:]]
     crowding = patterns.learn_crowding([(trace, costs), *others])
     pool = recorded_pool(trace)
-    setup_s, warm_setup_s = patterns.find_setups(trace, pool)
+    setup_s, warm_setup_s = warming.find_setups(trace, pool)
     spilling = measure_spilling(trace)
     client, ties, starved_s = follow_client(trace, costs, packing)
     nodes = _nodes(trace, ties, costs, packing, setup_s)
@@ -96,7 +96,7 @@ def _costs(trace: Trace, packing: Packing) -> tuple[Costs, int, float, Floats, F
     take_waits(trace, costs)
     hidden_locks = patterns.find_hidden_locks(trace, costs, len(trace.locks))
     fresh_byte_s = patterns.take_page_faults(trace, costs)
-    return costs, hidden_locks, fresh_byte_s, *patterns.take_warm_ups(trace, costs)
+    return costs, hidden_locks, fresh_byte_s, *warming.take_warm_ups(trace, costs)
 
 
 def _nodes(trace: Trace, ties: Ties, costs: Costs, packing: Packing, setup_s: Floats) -> Nodes:

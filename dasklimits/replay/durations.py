@@ -32,6 +32,7 @@ class Costs:
     locked_s: Floats
     locked_cpu: Floats
     away_s: Floats
+    warm_kind: Ints
 
     @property
     def work_s(self) -> Floats:
@@ -106,6 +107,7 @@ def own_costs(trace: Trace, quota: float | None, packing: Packing) -> Costs:
         locked_s=np.zeros(len(cpu)),
         locked_cpu=np.zeros(len(cpu)),
         away_s=np.zeros(len(cpu)),
+        warm_kind=np.zeros(len(cpu), np.int64),
     )
     for _, rows in groups_of(costs.lock):
         # The shortest wait is the cost of asking, which no pool avoids.

@@ -63,6 +63,7 @@ class Nodes:
     locked_cpu: Floats  # the share of that on the CPU
     away_s: Floats  # no work: from giving up its thread until its result is there
     aside: Flags  # it only passes that time, and never goes to a worker
+    warm_kind: Ints  # a worker pays its step's warm-up once for each kind
     setup_s: Floats  # of the worker's loop, to unpack an unusually large task
 
     rank: Ints  # by priority, lowest first; equal priorities share a rank
@@ -154,7 +155,7 @@ class Steps:
     known_s: Floats  # the scheduler's estimate before the job; -1 for none
     barrier: Flags  # of a P2P shuffle
     random_keys: Flags  # so Dask orders its like tasks differently in each run
-    warm_idle_s: Floats  # paid once per worker, by its first task of the step
+    warm_idle_s: Floats  # paid once per worker, by its first task of the step and kind
     warm_gil_s: Floats
     warm_setup_s: Floats  # imports that a worker's loop must have spent, in all, to unpack it
     crowding: Floats  # each other task of the step that runs at once adds this share to a task

@@ -33,7 +33,9 @@ def lay_out(job: Job, pool: Pool, seed: int, steal_phase_s: float) -> State:
     """The state as arrays of records, which the compiled engine runs on."""
     nodes, workers = job.nodes, pool.workers
     tasks = _tasks(job, pool, seed)
-    warm = job.steps.warm_idle_s + job.steps.warm_gil_s > 0
+    kinds = np.zeros(len(job.steps.name), np.int64)
+    warm = (job.steps.warm_idle_s + job.steps.warm_gil_s > 0)[nodes.step]
+    np.maximum.at(kinds, nodes.step[warm], nodes.warm_kind[warm] + 1)
     restrictions, allowed = _restrictions(job, pool)
     resources = int(restrictions["resource"].max(initial=0)) + 1
     counts = [
@@ -74,7 +76,7 @@ def lay_out(job: Job, pool: Pool, seed: int, steal_phase_s: float) -> State:
             flush=-NEVER,
             spacing_s=np.repeat([job.overheads.to_worker_s, job.overheads.to_scheduler_s], workers),
         ),
-        "steps": _steps(job, warm),
+        "steps": _steps(job, kinds),
         "groups": _groups(job, pool),
         "restrictions": restrictions,
         "submissions": rows,
@@ -90,7 +92,7 @@ def lay_out(job: Job, pool: Pool, seed: int, steal_phase_s: float) -> State:
         "allowed": allowed.ravel(),
         "used": np.zeros(workers * resources),
         "leases": leases.ravel(),
-        "warmed": np.zeros(workers * warm.sum()),
+        "warmed": np.zeros(workers * kinds.sum()),
         "connected": np.zeros(workers * workers if job.overheads.connect_s else 0, bool),
         "scratch": np.zeros(len(nodes) + workers, np.int64),
         "replica_worker": np.zeros(replicas, np.int64),
@@ -104,7 +106,7 @@ def lay_out(job: Job, pool: Pool, seed: int, steal_phase_s: float) -> State:
         "cpu_times": np.zeros(events),
         "cpu_events": np.zeros(events, np.int64),
     }
-    parts["world"]["warm_steps"] = warm.sum()
+    parts["world"]["warm_kinds"] = kinds.sum()
     parts["world"]["resources"] = resources
     parts["world"]["most_leases"] = leases.shape[1]
     return State(**parts)
@@ -205,6 +207,7 @@ def _tasks(job: Job, pool: Pool, seed: int) -> NDArray[Any]:
         locked_cpu=nodes.locked_cpu,
         away_s=nodes.away_s,
         aside=nodes.aside,
+        warm_kind=nodes.warm_kind,
         setup_s=nodes.setup_s,
         shuffled=nodes.shuffled,
         shuffle_outputs=job.shuffle_outputs,
@@ -224,7 +227,7 @@ def _homes(job: Job, pool: Pool, data: Flags) -> Ints:
     return homes
 
 
-def _steps(job: Job, warm: Flags) -> NDArray[Any]:
+def _steps(job: Job, kinds: Ints) -> NDArray[Any]:
     steps = job.steps
     return _records(
         engine.Step,
@@ -233,7 +236,7 @@ def _steps(job: Job, warm: Flags) -> NDArray[Any]:
         estimate_s=np.where(steps.known_s < 0, job.settings.unknown_task_s, steps.known_s),
         stealable=np.array([name not in NEVER_STOLEN for name in steps.name]),
         barrier=steps.barrier,
-        warm=np.where(warm, np.cumsum(warm) - 1, NONE),
+        warm=np.where(kinds, np.cumsum(kinds) - kinds, NONE),
         warm_idle_s=steps.warm_idle_s,
         warm_gil_s=steps.warm_gil_s,
         warm_setup_s=steps.warm_setup_s,

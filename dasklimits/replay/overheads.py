@@ -12,8 +12,9 @@ from dasklimits.replay import chores
 from dasklimits.replay.chores import TO_SCHEDULER_S, TO_WORKER_S
 from dasklimits.replay.job import Overheads
 from dasklimits.replay.packing import Packing
-from dasklimits.replay.patterns import USUAL_FAULT_S, previous_stop
+from dasklimits.replay.patterns import USUAL_FAULT_S
 from dasklimits.replay.spilling import Spilling
+from dasklimits.replay.warming import previous_stop
 from dasklimits.trace.intervals import concurrency, covered, groups_of
 from dasklimits.trace.model import Floats, Ints, Outcome, Trace
 

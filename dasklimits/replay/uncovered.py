@@ -20,6 +20,12 @@ def uncovered(trace: Trace, job: Job) -> Iterator[str]:
         yield "The workers differ in threads or CPU quota; the replay makes them all alike."
     if failed := int(np.isin(tasks.outcome, (Outcome.ERRED, Outcome.LOST)).sum()):
         yield f"{counted(failed, 'attempt')} failed or got lost; the replay repeats that anywhere."
+    lost = (tasks.outcome == Outcome.LOST) & (tasks.group >= 0)
+    if (np.bincount(tasks.group + 1)[tasks.group[lost] + 1] < tasks.group_size[lost]).any():
+        yield (
+            "Tasks were cancelled before they started. A larger pool would run more of them, and "
+            "others might finish first; the replay has only those that ran."
+        )
     if done.any() and np.isnan(tasks.cpu[done]).mean() > 0.5:
         yield "CPU times are missing, so the replay knows nothing of the GIL or of shared cores."
     if trace.other_work_s > 0.02 * np.nansum(tasks.duration):

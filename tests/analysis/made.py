@@ -70,3 +70,15 @@ def random_traces(draw):
     if draw(st.booleans()):
         trace = in_rounds(trace, np.arange(count) // draw(st.integers(1, 5)), 0.02)
     return on(trace, draw(st.integers(1, 3)), draw(st.integers(1, 2)))
+
+
+def in_waves(durations, workers):
+    """Independent tasks, as that many workers would have run them side by side."""
+    durations = np.array(durations, float)
+    worker = np.arange(len(durations)) % workers
+    stop = np.empty(len(durations))
+    for w in range(workers):
+        stop[worker == w] = np.cumsum(durations[worker == w] + 0.0005)
+    start = stop - durations
+    trace = made_trace(durations, worker=worker, start=start, assigned=start, reported=stop)
+    return replace(trace, workers=tuple(Worker(str(w), 1) for w in range(workers)))

@@ -106,7 +106,8 @@ def test_only_a_cancelled_task_that_had_started_is_an_attempt(own_pool, recorded
 
     trace = recorded(client, job)
     assert trace.complete and trace.tasks.key.tolist() == ["running", "after"]
-    assert trace.tasks.outcome[0] == Outcome.LOST and trace.tasks.duration[0] >= 0.04
+    assert trace.tasks.outcome[0] == Outcome.LOST
+    assert trace.tasks.duration[0] >= 0.99, "it keeps its thread to its end"
 
 
 def test_a_task_that_ends_as_it_is_cancelled_is_an_attempt(own_pool, recorded, until):

@@ -211,7 +211,7 @@ def test_a_wait_is_not_the_clients_own_time(client, recorded, await_it):
     graphs = trace.submissions
     assert graphs.woke[0] == 0 and graphs.woke[1] >= trace.tasks.reported[0] - 0.001
     assert graphs.busy[1] < graphs.sent[1] - graphs.sent[0] - 0.2
-    assert graphs.busy[1] >= 0.05 or await_it is by_callback
+    assert graphs.busy[1] >= 0.05
     assert (graphs.nbytes[:2] > 0).all() and graphs.sent[-1] == trace.wall_s
 
 

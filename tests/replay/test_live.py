@@ -2,12 +2,14 @@
 
 import asyncio
 import dataclasses
+import threading
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import dask
 import numpy as np
 import pytest
-from distributed import Lock, as_completed, wait, worker_client
+from distributed import Future, Lock, WorkerPlugin, as_completed, wait, worker_client
 from distributed.stealing import LATENCY, WorkStealing, fast_tasks
 
 from dasklimits import record
@@ -123,6 +125,76 @@ def test_only_a_plain_function_that_the_client_runs_holds_up_tasks(client, funct
 
     job, _ = recorded(client, job)
     assert (simulate(job, Pool(4)).start.min() > 0.45) == (function is time.sleep)
+
+
+def test_a_plugins_setup_holds_up_tasks(client):
+    class Connect(WorkerPlugin):
+        def setup(self, worker):
+            time.sleep(0.2)
+
+    def job():
+        future = client.submit(abs, 1, pure=False)
+        client.register_plugin(Connect(), name="connect")
+        wait(future)
+
+    job, _ = recorded(client, job)
+    client.unregister_worker_plugin("connect")
+    assert simulate(job, Pool(4)).start.min() > 0.19
+
+
+def save_in_a_thread(futures):
+    writer = threading.Thread(target=lambda: [time.sleep(0.03) for _ in as_completed(futures)])
+    writer.start()
+    return writer.join
+
+
+def save_in_callbacks(futures):
+    saved = threading.Semaphore(0)
+    for future in futures:
+        future.add_done_callback(lambda _: (time.sleep(0.03), saved.release()))
+    return lambda: [saved.acquire() for _ in futures]
+
+
+@pytest.mark.parametrize("waits_too", [False, True])
+@pytest.mark.parametrize("save", [save_in_a_thread, save_in_callbacks])
+def test_a_thread_that_handles_the_results_takes_as_long_on_any_pool(client, save, waits_too):
+    def job():
+        futures = client.map(time.sleep, [0.1] * 16, pure=False)
+        join = save(futures)
+        if waits_too:
+            wait(futures)
+        join()
+
+    assert simulate(recorded(client, job)[0], Pool(16)).wall_s > 16 * 0.03
+
+
+def test_threads_that_share_out_the_results_all_count(client):
+    def job():
+        with ThreadPoolExecutor(4) as threads:
+            list(threads.map(Future.result, client.map(time.sleep, [0.05] * 8, pure=False)))
+
+    assert (recorded(client, job)[0].nodes.awaited_by >= 0).all()
+
+
+def test_tasks_take_turns_on_an_executor_of_one_thread(client):
+    def job():
+        with dask.annotate(executor="offload"):
+            wait(client.map(time.sleep, [0.05] * 8, pure=False))
+
+    job, _ = recorded(client, job)
+    assert simulate(job, Pool(1, 8)).wall_s > 8 * 0.05
+    assert job.leases == (-1,)
+
+
+def test_tasks_that_were_cancelled_before_they_started_are_named(client):
+    def job():
+        futures = client.map(time.sleep, [0.1] + [0.4] * 39, pure=False)
+        wait(futures, return_when="FIRST_COMPLETED")
+        time.sleep(0.1)
+        client.cancel(futures)
+        client.submit(abs, 1, pure=False).result()
+
+    assert any("cancelled before" in note for note in recorded(client, job)[0].uncovered)
 
 
 def test_a_function_that_the_client_runs_may_take_any_keyword(client):

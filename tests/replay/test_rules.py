@@ -12,7 +12,7 @@ from dasklimits.errors import LimitsError
 from dasklimits.replay import MAX_WORKERS, Pool, build_job, for_users, predict, simulate
 from dasklimits.replay.ideal import ideal_schedule
 from dasklimits.trace.model import Lock, Restriction, Settings, Transfers, Waits, Worker
-from tests.analysis.made import in_rounds
+from tests.analysis.made import in_rounds, in_waves
 
 
 def replay(trace, *pool, **settings):
@@ -22,18 +22,6 @@ def replay(trace, *pool, **settings):
 
 def fan(count=64):
     return made_trace([0.05] * (count + 1), [(0, i + 1) for i in range(count)], [0] + [1] * count)
-
-
-def in_waves(durations, workers):
-    """Independent tasks, as that many workers would have run them side by side."""
-    durations = np.array(durations, float)
-    worker = np.arange(len(durations)) % workers
-    stop = np.empty(len(durations))
-    for w in range(workers):
-        stop[worker == w] = np.cumsum(durations[worker == w] + 0.0005)
-    start = stop - durations
-    trace = made_trace(durations, worker=worker, start=start, assigned=start, reported=stop)
-    return dataclasses.replace(trace, workers=tuple(Worker(str(w), 1) for w in range(workers)))
 
 
 def test_a_group_spreads_only_while_it_counts_as_root_tasks():
@@ -212,21 +200,6 @@ def test_results_that_were_paired_one_by_one_make_a_tree_on_a_larger_pool():
     assert simulate(job, Pool(4, 8)).wall_s == approx(0.5, rel=0.15)
 
 
-def test_every_new_worker_pays_the_warm_up():
-    job = build_job([in_waves([0.55, 0.55] + [0.05] * 30, 2)])
-    assert job.steps.warm_idle_s == approx([0.5], abs=0.01)
-    assert simulate(job, Pool(8)).wall_s == approx(0.5 + 4 * 0.05, rel=0.1)
-
-
-@pytest.mark.parametrize("workers", [1, 2])
-@pytest.mark.parametrize(("first_site", "warm_s"), [(7, 0), (8, 0.5)])
-def test_a_warm_up_is_time_on_a_line_of_its_own(workers, first_site, warm_s):
-    trace = in_waves([0.55] * workers + [0.05] * 30, workers)
-    tasks = dataclasses.replace(trace.tasks, site=np.array([first_site] * workers + [7.0] * 30))
-    job = build_job([dataclasses.replace(trace, tasks=tasks)])
-    assert job.steps.warm_idle_s == approx([warm_s], abs=0.01)
-
-
 def test_a_client_that_reads_a_queue_waits_for_tasks_that_it_holds_no_future_of():
     job = build_job([made_trace([0.1] * 16, wanted=False)])
     assert simulate(job, Pool(8)).wall_s == approx(0.2, rel=0.15)
@@ -276,30 +249,6 @@ def test_python_between_graphs_starves_the_scheduler_before_those_graphs_arrive(
     tasks = dataclasses.replace(trace.tasks, start=np.maximum(trace.tasks.start - 0.1, 0))
     trace = dataclasses.replace(trace, tasks=tasks, submissions=rows, client_has_scheduler=True)
     assert (replay(trace, 4).stop < 0.6).sum() < 20
-
-
-def test_one_slow_first_task_is_no_warm_up():
-    for workers in (1, 2):
-        assert build_job([in_waves([0.55] + [0.05] * 31, workers)]).steps.warm_idle_s == [0]
-
-
-def test_first_tasks_that_handled_more_data_are_no_warm_up():
-    durations = np.array([0.55, 0.55] + [0.05] * 30)
-    trace = in_waves(durations, 2)
-    tasks = dataclasses.replace(trace.tasks, nbytes=(durations * 1e6).astype(int))
-    assert build_job([dataclasses.replace(trace, tasks=tasks)]).steps.warm_idle_s == [0]
-
-
-def test_tasks_sorted_by_length_show_no_warm_up():
-    trace = in_waves([0.4 / (1 + i) + 0.01 for i in range(50)], 2)
-    assert build_job([trace]).steps.warm_idle_s == [0]
-
-
-def test_a_first_task_that_others_overtake_on_its_worker_is_no_warm_up():
-    trace = in_waves([0.55, 0.55] + [0.05] * 30, 4)
-    tasks = dataclasses.replace(trace.tasks, worker=trace.tasks.worker % 2)
-    trace = dataclasses.replace(trace, tasks=tasks, workers=(Worker("a", 2), Worker("b", 2)))
-    assert build_job([trace]).steps.warm_idle_s == [0]
 
 
 def test_tasks_that_took_turns_gain_nothing_from_workers():

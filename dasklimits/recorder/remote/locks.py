@@ -58,6 +58,13 @@ def watch_locks(patches: Patches) -> None:
         patches.wrap(fcntl, "lockf", _FileLocker)
 
 
+def executor_shares(worker: Any, task: Any) -> Shares:
+    """An executor of one thread, such as Dask's "gpu", is a lock that its tasks hold throughout."""
+    name = ((task and task.annotations) or {}).get("executor", "default")
+    single = name != "default" and getattr(worker.executors[name], "_max_workers", 0) == 1
+    return {(f"executor-{name}", -1): (1.0, 0.0)} if single else {}
+
+
 def main_lease(
     leases: dict[Identity, _Lease], sampled: Shares, duration: float
 ) -> tuple[str, int, float, float] | None:

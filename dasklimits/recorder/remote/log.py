@@ -162,8 +162,8 @@ class Log:
         self.finish(task, mark, WITHDRAWN, {}, NOT_PROBED, 0.0)
 
     def cancelled(self, address: str, key: str, ident: int, duration: float) -> None:
-        """A worker says that a task had started when it was withdrawn."""
-        if (row := self._withdrawn.pop(key, None)) is not None:
+        """A worker says that a task had started when it was withdrawn, and has run this long."""
+        if (row := self._withdrawn.get(key)) is not None:
             thread = self.pool.thread(self.pool.numbers[address], ident)
             self.write("cancellations", row, thread, duration)
 

@@ -25,7 +25,7 @@ from distributed.worker_state_machine import WorkerState
 from .coordination import watch_coordination
 from .holds import Holds
 from .layout import EXTRAS, NAME, PACK
-from .locks import main_lease, watch_locks
+from .locks import executor_shares, main_lease, watch_locks
 from .patches import Patches
 from .sampler import Sampler, Tally
 from .sending import describe_result, item_s, timing_replies
@@ -95,8 +95,12 @@ class Probe(WorkerPlugin):
         assert self._sampler
         for thread in tuple(self._sampler.running):
             if thread.key == key:
-                ran = (str(key), thread.ident, perf_counter() - thread.start)
-                self._worker.log_event(NAME, {"cancelled": ran})
+                self._tell_of_cancelled(thread)
+
+    def _tell_of_cancelled(self, thread: TaskThread) -> None:
+        """Once when it is cancelled and once at its end, as nothing can stop a running task."""
+        ran = (str(thread.key), thread.ident, perf_counter() - thread.start)
+        self._worker.log_event(NAME, {"cancelled": ran})
 
     def _sizing_transfers(self, update: Callable[..., None]) -> Callable[..., None]:
         def sized(*args: Any, **kwargs: Any) -> None:
@@ -132,6 +136,8 @@ class Probe(WorkerPlugin):
         sampler.running.discard(thread)
         current.thread = None
         task = self._worker.state.tasks.get(thread.key)
+        if task and task.state == "cancelled":
+            self._tell_of_cancelled(thread)
         if task and not task.metadata and thread.may_pass():
             return
         cpu, core_wait, unseen = thread.end()
@@ -144,7 +150,7 @@ class Probe(WorkerPlugin):
         if thread.seen or not thread.trivial:
             step = task.prefix if task else ""
             seen = sampler.settle(thread, step, unseen, loop) or _UNSEEN
-            shares = sampler.holds.shares(thread, step)
+            shares = sampler.holds.shares(thread, step) | executor_shares(self._worker, task)
             native_cpu, thread.native_cpu = sampler.take_children_cpu() + thread.native_cpu, 0.0
             scratch, site = thread.take_scratch(), thread.take_site()
         if not self._alone:

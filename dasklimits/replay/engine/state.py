@@ -60,6 +60,7 @@ class Task:
     away_s: float
     aside: bool
     seceded: bool  # the scheduler has heard so
+    warm_kind: int
     setup_s: float
     shuffled: float
     shuffle_outputs: int
@@ -148,7 +149,7 @@ class Step:
     processing: int
     stealable: bool
     barrier: bool
-    warm: int  # its column of State.warmed, if it has a warm-up
+    warm: int  # its first column of State.warmed, if it has a warm-up
     warm_idle_s: float
     warm_gil_s: float
     warm_setup_s: float
@@ -237,7 +238,7 @@ class World:
     stalled_until: float
     balanced: bool
     random: int
-    warm_steps: int
+    warm_kinds: int  # of all steps together
     resources: int
     most_leases: int
     spill_bytes: float
@@ -297,7 +298,7 @@ class State(NamedTuple):
     allowed: list[bool]  # by restriction and worker
     used: list[float]  # by worker and resource
     leases: list[float]  # when each lease of each lock is next free
-    warmed: list[float]  # by worker and warm step
+    warmed: list[float]  # by worker, step and kind
     connected: list[bool]  # by worker and worker
     scratch: list[int]
 

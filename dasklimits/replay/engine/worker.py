@@ -176,7 +176,7 @@ def warm_up(s: State, t: int) -> None:
     """A worker's first task of a step pays for imports and caches, and others wait for it."""
     task = s.tasks[t]
     step = s.steps[task.step]
-    slot = task.worker * s.world[0].warm_steps + step.warm
+    slot = task.worker * s.world[0].warm_kinds + step.warm + task.warm_kind
     if s.warmed[slot] == 0:
         s.warmed[slot] = task.start + step.warm_idle_s + step.warm_gil_s
         task.idle_s += step.warm_idle_s
