@@ -10,6 +10,7 @@ from dasklimits.analysis.tally import tally_job
 from dasklimits.replay import changes, for_users, forecast, simulate
 from dasklimits.replay.ideal import ideal_schedule
 from dasklimits.replay.job import Job, Pool, Schedule
+from dasklimits.replay.prediction import Replayed
 from dasklimits.trace.model import Trace
 
 _FEW_TASKS = 100  # with no more, chance counts for much and replays cost little
@@ -23,7 +24,7 @@ class Study:
         self.ideal = ideal_schedule(job)
         self.tally, self.timeline = tally_job(trace, job, self.ideal)
         self._outlooks: dict[Pool, Outlook] = {}
-        self._walls: dict[Pool, float] = {}
+        self._replayed: dict[Pool, Replayed] = {}
 
     @cached_property
     def needed(self) -> Job:
@@ -42,7 +43,7 @@ class Study:
     def schedule(self, job: Job, pool: Pool) -> Schedule:
         found = simulate(self._shared(job), pool)
         if job is self.job:
-            self._walls[pool] = found.wall_s
+            self._replayed[pool] = Replayed.of(found)
         return found
 
     def wall_s(self, pool: Pool, job: Job | None = None) -> float:
@@ -52,11 +53,13 @@ class Study:
             return (forecast if few else simulate)(self._shared(job), pool).wall_s
         if few or pool in self._outlooks:
             return self.outlook(pool).wall_s
-        return self._walls[pool] if pool in self._walls else self.schedule(self.job, pool).wall_s
+        return (self._replayed.get(pool) or self.schedule(self.job, pool)).wall_s
 
     def outlook(self, pool: Pool) -> Outlook:
         if pool not in self._outlooks:
-            found = forecast(self._shared(self.job), pool)
+            # On the recorded pool, stealing ran when it did in the recording, and not as by seed 0.
+            first = None if pool == self.job.pool else self._replayed.get(pool)
+            found = forecast(self._shared(self.job), pool, first)
             self._outlooks[pool] = Outlook(
                 pool=pool,
                 amdahl_s=self.tally.amdahl_s(pool.size, self.users),

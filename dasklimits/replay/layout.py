@@ -8,7 +8,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from dasklimits.replay.engine import state as engine
-from dasklimits.replay.engine.state import MOST_STEALS, NEVER, NONE, SHUFFLE_COMMS, State, dtype_of
+from dasklimits.replay.engine.state import (
+    MOST_STEALS,
+    NEVER,
+    NONE,
+    SHUFFLE_COMMS,
+    State,
+    dtype_of,
+    parts_of,
+)
 from dasklimits.replay.job import Job, Pool
 from dasklimits.trace.model import Flags, Floats, Ints
 
@@ -116,7 +124,7 @@ def as_objects(state: State) -> State:
     """The same state as lists of objects, which plain Python runs fastest on."""
     parts = {
         name: part.tolist() if name in _RECORDS or part.any() else part[:1].tolist() * len(part)
-        for name, part in state._asdict().items()
+        for name, part in parts_of(state).items()
     }
     for name, record in _RECORDS.items():
         parts[name] = [record(*row) for row in parts[name]]

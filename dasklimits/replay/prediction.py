@@ -3,13 +3,13 @@
 import dataclasses
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
 from dasklimits.errors import LimitsError
 from dasklimits.replay.build import build_job
-from dasklimits.replay.job import CHORE_COSTS, Client, Job, Pool, Prediction
+from dasklimits.replay.job import CHORE_COSTS, Client, Job, Pool, Prediction, Schedule
 from dasklimits.replay.runner import expect, simulate
 from dasklimits.trace.model import Ints, Trace
 
@@ -28,11 +28,27 @@ def predict(traces: Sequence[Trace], pool: Pool, users: int = 1) -> Prediction:
     return forecast(for_users(build_job(traces), users), pool)
 
 
-def forecast(job: Job, pool: Pool) -> Prediction:
-    """The mean of the middle replays, which differ by chance, and the range to expect."""
+class Replayed(NamedTuple):
+    """What a forecast needs of a schedule."""
+
+    wall_s: float
+    peak_bytes: float
+    spills: bool
+
+    @classmethod
+    def of(cls, schedule: Schedule) -> Self:
+        return cls(schedule.wall_s, schedule.peak_bytes, schedule.spills)
+
+
+def forecast(job: Job, pool: Pool, first: Replayed | None = None) -> Prediction:
+    """The mean of the middle replays, which differ by chance, and the range to expect.
+
+    ``first`` is the replay with seed 0, if the caller has it.
+    """
     runs = 9 if len(job.nodes) <= 300 else 5 if len(job.nodes) <= 900 else 3
     expect(job, runs)
-    schedules = [simulate(_rerun(job, seed, runs), pool, seed) for seed in range(runs)]
+    schedules = [first or Replayed.of(simulate(job, pool, 0))]
+    schedules += [Replayed.of(simulate(_rerun(job, n, runs), pool, n)) for n in range(1, runs)]
     walls = [schedule.wall_s for schedule in schedules]
     extremes = (runs + 1) // 4
     wall_s = float(np.mean(sorted(walls)[extremes:-extremes]))
@@ -50,8 +66,6 @@ def forecast(job: Job, pool: Pool) -> Prediction:
 
 def _rerun(job: Job, seed: int, runs: int) -> Job:
     """The job as another run of it may turn out."""
-    if seed == 0:
-        return job
     on_tasks, on_dask = PACES.get(seed, (1.0, 1.0))
     nodes = dataclasses.replace(
         job.nodes,

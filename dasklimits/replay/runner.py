@@ -1,7 +1,9 @@
 """Run the engine, as plain Python or compiled: whichever will be done sooner."""
 
+import gc
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -32,9 +34,10 @@ class _Engine:
         if self.compiled is not None or total <= WORTH_LOADING:
             return
         if total > WORTH_COMPILING or _was_compiled():
-            from dasklimits.replay.engine.compiled import compiled_run
+            with _no_collecting():
+                from dasklimits.replay.engine.compiled import compiled_run
 
-            self.compiled = compiled_run()
+                self.compiled = compiled_run()
 
     def run(self, state: State) -> State:
         self.expect(len(state.tasks))
@@ -42,12 +45,25 @@ class _Engine:
         if self.compiled:
             self.compiled(state)
             return state
-        state = as_objects(state)
-        loop.run(state)
+        with _no_collecting():
+            state = as_objects(state)
+            loop.run(state)
         return state
 
 
 _engine = _Engine()
+
+
+@contextmanager
+def _no_collecting() -> Iterator[None]:
+    """Python's collector would keep going through the many new objects, for a tenth of the time."""
+    collecting = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if collecting:
+            gc.enable()
 
 
 def expect(job: Job, replays: int) -> None:

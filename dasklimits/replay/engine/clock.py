@@ -149,7 +149,8 @@ def open_batch(s: State, channel: int) -> None:
         due = stream.flush + stream.spacing_s
         if due > world.now:
             due += TIMER_SLACK_S * chance(world)
-        stream.flush = max(due, world.now + backlog_s(s, sender))
+        free = world.now + backlog_s(s, sender)
+        stream.flush = due if due > free else free
         stream.last = NONE
 
 

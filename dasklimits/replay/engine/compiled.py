@@ -1,4 +1,4 @@
-"""The engine under numba. Importing this takes half a second, and its first use compiles."""
+"""The engine under numba. Importing this takes half a second."""
 
 import hashlib
 import inspect
@@ -40,6 +40,8 @@ def compiled_run() -> Callable[[State], object]:
         compiled = numba.njit(run_at, cache=True, nogil=True)
     except RuntimeError:  # there is no folder that it may write to
         compiled = numba.njit(run_at, nogil=True)
+
+    compiled.compile((numba.intp,))
 
     def run(state: State) -> None:
         table = addresses(state)

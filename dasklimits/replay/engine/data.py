@@ -33,16 +33,18 @@ def add_replica(s: State, t: int, w: int, arrival: float) -> None:
 def store(s: State, w: int, nbytes: float) -> None:
     world, worker = s.world[0], s.workers[w]
     worker.stored_bytes += nbytes
-    world.peak_stored_bytes = max(world.peak_stored_bytes, worker.stored_bytes)
-    world.peak_bytes = max(world.peak_bytes, worker.stored_bytes + worker.working_bytes)
-    over = min(nbytes, worker.stored_bytes - world.spill_bytes)
-    if over > 0 and world.spill_byte_s > 0:
-        chore(s, w, over * world.spill_byte_s)
+    if worker.stored_bytes > world.peak_stored_bytes:
+        world.peak_stored_bytes = worker.stored_bytes
+    if worker.stored_bytes + worker.working_bytes > world.peak_bytes:
+        world.peak_bytes = worker.stored_bytes + worker.working_bytes
+    over = worker.stored_bytes - world.spill_bytes
+    if over > 0 and nbytes > 0 and world.spill_byte_s > 0:
+        chore(s, w, min(nbytes, over) * world.spill_byte_s)
 
 
 def allocate_s(world: World, nbytes: float) -> float:
     """Memory that nothing has touched yet costs page faults, which are slow in virtual machines."""
-    fresh = max(0.0, nbytes - world.spare_bytes)
+    fresh = nbytes - world.spare_bytes if nbytes > world.spare_bytes else 0.0
     world.spare_bytes -= nbytes - fresh
     return fresh * world.fresh_byte_s
 

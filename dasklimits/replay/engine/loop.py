@@ -6,6 +6,7 @@ from dasklimits.replay.engine.heaps import pop_event
 from dasklimits.replay.engine.state import IN_MEMORY, NEVER, NONE, State
 
 LATELY_S = 0.01
+KIND_MASK = (1 << clock.KIND_BITS) - 1
 
 
 def run(s: State) -> None:
@@ -15,10 +16,12 @@ def run(s: State) -> None:
         client.go_on(s, c)
     if world.next_steal < NEVER:
         clock.at(s, world.next_steal, clock.STEAL_TIMER, 0)
-    while s.wall_events[0] or s.cpu_events[0]:
+    wall_times, wall_events = s.wall_times, s.wall_events
+    cpu_times, cpu_events = s.cpu_times, s.cpu_events
+    while wall_events[0] or cpu_events[0]:
         speed = world.cores / world.on_cpu if world.on_cpu > world.cores else 1.0
-        by_wall = s.wall_times[1] if s.wall_events[0] else NEVER
-        left_s = s.cpu_times[1] - world.cpu_clock if s.cpu_events[0] else NEVER
+        by_wall = wall_times[1] if wall_events[0] else NEVER
+        left_s = cpu_times[1] - world.cpu_clock if cpu_events[0] else NEVER
         by_cpu = world.now + left_s / speed if left_s > 0 else world.now
         if world.cores < NEVER:
             passed, busy = min(by_cpu, by_wall) - world.now, min(world.on_cpu / world.cores, 1.0)
@@ -26,17 +29,17 @@ def run(s: State) -> None:
         if by_cpu <= by_wall:
             world.now = by_cpu
             if left_s > 0:
-                world.cpu_clock = s.cpu_times[1]
-            event = pop_event(s.cpu_times, s.cpu_events)
+                world.cpu_clock = cpu_times[1]
+            event = pop_event(cpu_times, cpu_events)
         else:
             world.cpu_clock += (by_wall - world.now) * speed
             world.now = by_wall
-            event = pop_event(s.wall_times, s.wall_events)
-        kind, subject = event & (1 << clock.KIND_BITS) - 1, event >> clock.KIND_BITS
+            event = pop_event(wall_times, wall_events)
+        kind, subject = event & KIND_MASK, event >> clock.KIND_BITS
         if kind != clock.STEAL_TIMER:
             handle(s, kind, subject)
-        elif s.wall_events[0] or s.cpu_events[0]:
-            stealing.on_timer(s, min(by_cpu, s.wall_times[1] if s.wall_events[0] else NEVER))
+        elif wall_events[0] or cpu_events[0]:
+            stealing.on_timer(s, min(by_cpu, wall_times[1] if wall_events[0] else NEVER))
 
 
 def place_data(s: State) -> None:

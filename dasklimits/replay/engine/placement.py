@@ -116,14 +116,17 @@ def soonest(s: State, found: int) -> int:
 
 def idle_or_all(s: State) -> int:
     """Lists the idle workers in ``scratch``, or all if none is idle. Returns their number."""
-    workers = s.world[0].workers
+    count, workers, scratch = s.world[0].workers, s.workers, s.scratch
     found = 0
-    for w in range(workers):
-        s.scratch[w] = w
-        if s.workers[w].idle:
-            s.scratch[found] = w
+    for w in range(count):
+        if workers[w].idle:
+            scratch[found] = w
             found += 1
-    return found if found else workers
+    if found:
+        return found
+    for w in range(count):
+        scratch[w] = w
+    return count
 
 
 def decide_without_inputs(s: State) -> int:

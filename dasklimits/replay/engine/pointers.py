@@ -1,6 +1,6 @@
 """How numba sees a State: one address, of a table of the addresses of its parts.
 
-As a tuple of arrays, a State is over 200 values that each call of a rule must pass on, and
+Part by part, a State is over 200 values that each call of a rule must pass on, and
 compiling those calls takes most of the compiler's time.
 """
 
@@ -21,7 +21,7 @@ from numba.extending import (
     type_callable,
 )
 
-from dasklimits.replay.engine.state import State, dtype_of
+from dasklimits.replay.engine.state import State, dtype_of, parts_of
 
 _DTYPES = {name: dtype_of(get_args(part)[0]) for name, part in State.__annotations__.items()}
 
@@ -46,7 +46,7 @@ _PARTS = {name: Part(name) for name in _DTYPES}
 
 def addresses(state: State) -> np.ndarray:
     """The caller keeps both ``state`` and this table alive while the compiled loop runs."""
-    parts: dict[str, Any] = state._asdict()
+    parts = parts_of(state)
     for name, part in parts.items():
         if part.dtype != _DTYPES[name] or not part.flags.c_contiguous:
             raise TypeError(f"State.{name} must be a contiguous array of {_DTYPES[name]}")

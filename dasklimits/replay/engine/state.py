@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, fields, is_dataclass
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
@@ -275,7 +275,8 @@ class World:
     steals: int
 
 
-class State(NamedTuple):
+@dataclass(slots=True)
+class State:
     world: list[World]  # one
     tasks: list[Task]
     workers: list[Worker]
@@ -315,6 +316,10 @@ class State(NamedTuple):
     wall_events: list[int]
     cpu_times: list[float]
     cpu_events: list[int]
+
+
+def parts_of(state: State) -> dict[str, Any]:
+    return {field.name: getattr(state, field.name) for field in fields(state)}
 
 
 _TYPES: dict[Any, type] = {int: np.int64, float: np.float64, bool: np.bool_}
