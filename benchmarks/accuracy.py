@@ -1,6 +1,6 @@
 """How well one recording predicts other pools, beside Amdahl's law and list scheduling.
 
-    python -m benchmarks.accuracy [SUITE]... [--folder DIR] [--score-only]
+    python -m benchmarks.accuracy [SUITE]... [--folder DIR] [--resume | --score-only]
 
 Each job is recorded once, then really run, unrecorded, on every other pool of its suite.
 """
@@ -85,10 +85,11 @@ SUITES = {
 }
 
 
-def measure(suite, folder, repeat):
+def measure(suite, folder, repeat, resume):
     """A job's recording falls among its real runs, so both meet the machine at a like speed."""
     folder.mkdir(parents=True, exist_ok=True)
-    runs = {}
+    kept = folder / "runs.json"
+    runs = json.loads(kept.read_text()) if resume and kept.exists() else {}
     first = [(pool, False) for pool in suite.pools if pool not in suite.recorded_on]
     later = [(pool, False) for pool in suite.pools * repeat]
     for turn in first:
@@ -98,6 +99,8 @@ def measure(suite, folder, repeat):
         pools = dict.fromkeys(suite.recorded_on + suite.pools)
         run_on = {pool: stack.enter_context(suite.runner(pool)) for pool in pools}
         for name, job in suite.jobs.items():
+            if name in runs:
+                continue
             print(f"{folder.name}: {name}", file=sys.stderr)
             for pool, recorded in turns:
                 label = "{}x{}".format(*pool)
@@ -105,7 +108,7 @@ def measure(suite, folder, repeat):
                     run_on[pool](job, folder / f"{name}.{label}.trace")
                 else:
                     runs.setdefault(name, {}).setdefault(label, []).append(run_on[pool](job))
-            (folder / "runs.json").write_text(json.dumps(runs))
+            kept.write_text(json.dumps(runs))
 
 
 def score(suite, folder):
@@ -162,13 +165,14 @@ def summarise(title, points, regrets):
 @click.command()
 @click.argument("names", nargs=-1, type=click.Choice(list(SUITES)))
 @click.option("--folder", type=Path, help="Keep the traces and the timings here.")
+@click.option("--resume", is_flag=True, help="Skip the jobs that the folder already holds.")
 @click.option("--score-only", is_flag=True, help="Score what the folder already holds.")
 @click.option("--repeat", default=3)
-def main(names, folder, score_only, repeat):
+def main(names, folder, resume, score_only, repeat):
     with tempfile.TemporaryDirectory() as scratch:
         folder, names = folder or Path(scratch), names or list(SUITES)
         for name in () if score_only else names:
-            measure(SUITES[name], folder / name, repeat)
+            measure(SUITES[name], folder / name, repeat, resume)
         scores = {name: score(SUITES[name], folder / name) for name in names}
     sets = {name: [name] for name in names} | {
         "all late": [name for name in names if name.startswith("late")],
