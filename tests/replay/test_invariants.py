@@ -12,6 +12,7 @@ from benchmarks.synthetic import made_trace
 from dasklimits.replay import Pool, build_job, for_users, forecast, simulate
 from dasklimits.replay.engine import loop
 from dasklimits.replay.engine.compiled import compiled_run
+from dasklimits.replay.engine.state import parts_of
 from dasklimits.replay.ideal import ideal_schedule
 from dasklimits.replay.layout import as_objects, lay_out
 from dasklimits.trace.model import Lock, Restriction, Settings, Waits, Worker
@@ -158,6 +159,6 @@ def test_the_same_input_gives_the_same_range(job, pool):
 def test_compiled_and_plain_python_agree(job, pool):
     compiled, plain = lay_out(job, pool, 1, 0.3), as_objects(lay_out(job, pool, 1, 0.3))
     compiled_run()(compiled)
-    loop.run(type(plain)(*map(FromTheStart, plain)))
+    loop.run(type(plain)(*map(FromTheStart, parts_of(plain).values())))
     assert compiled.tasks["worker"].tolist() == [task.worker for task in plain.tasks]
     assert compiled.tasks["stop"] == pytest.approx([task.stop for task in plain.tasks])
