@@ -17,7 +17,7 @@ from functools import partial
 from pathlib import Path
 
 import psutil
-from distributed import Client
+from distributed import Client, Future
 
 from benchmarks.jobs import late_cpu, parts
 from dasklimits import record
@@ -148,6 +148,9 @@ def _serve(opening, pipe):
 def _as_if_fresh(client):
     """Let the last job drain, and make the scheduler forget how long its steps took."""
     gc.collect()
+    # A client keeps a task's exception, whose traceback keeps the job's futures.
+    if left := [Future(key, client) for key in list(client.futures)]:
+        client.cancel(left)
     while client.run_on_scheduler(lambda dask_scheduler: len(dask_scheduler.tasks)):
         time.sleep(0.02)
     client.run_on_scheduler(lambda dask_scheduler: dask_scheduler.task_prefixes.clear())
