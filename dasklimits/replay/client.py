@@ -64,7 +64,9 @@ def follow_client(trace: Trace, costs: Costs, packing: Packing) -> tuple[Client,
         woke = np.maximum.accumulate(np.minimum(graphs.woke[own], sent))
         told = _told(trace, woke) & ~data
         had = np.where(told, tasks.start + tasks.duration - _TELLING_S, tasks.reported)
-        awaited_by = np.searchsorted(woke, had)
+        # The end of a task that the client released on waking is known only by that release.
+        awaited_by = np.searchsorted(woke, had - _PROMPT_S * (tasks.outcome == Outcome.LOST))
+        had = np.minimum(had, np.append(woke, np.inf)[awaited_by])
         awaited = any_order = (wanted | told) & (awaited_by < len(own))
     awaited_by = np.where(awaited, np.maximum(awaited_by, submission + 1), -1)
     had_by_row = np.zeros(len(sends))

@@ -110,6 +110,19 @@ def test_only_a_cancelled_task_that_had_started_is_an_attempt(own_pool, recorded
     assert trace.tasks.duration[0] >= 0.99, "it keeps its thread to its end"
 
 
+def test_a_task_that_is_cancelled_as_the_recording_ends_is_an_attempt(own_pool, recorded, until):
+    client = own_pool(1)
+    (worker,) = client.cluster.workers.values()
+
+    def job():
+        running = client.submit(time.sleep, 1, key="running")
+        until(lambda: worker.active_threads)
+        client.cancel(running)
+
+    tasks = recorded(client, job).tasks
+    assert tasks.key.tolist() == ["running"] and tasks.outcome[0] == Outcome.LOST
+
+
 def test_a_task_that_ends_as_it_is_cancelled_is_an_attempt(own_pool, recorded, until):
     client = own_pool(1)
     (worker,) = client.cluster.workers.values()

@@ -36,6 +36,7 @@ class Log:
         self.marks: dict[Any, Any] = {}
         self.opened = self.active = time.perf_counter()
         self.started = time.time()
+        self.withdrew = -math.inf  # when a task was last taken back from a worker
         self.open = True
         self.limits: dict[str, int] = {}
         self.next_check = 0  # the number of rows at which limits are next checked
@@ -160,6 +161,7 @@ class Log:
             self._withdrawn.clear()
         self._withdrawn[str(task.key)] = self.rows
         self.finish(task, mark, WITHDRAWN, {}, NOT_PROBED, 0.0)
+        self.withdrew = self.active
 
     def cancelled(self, address: str, key: str, ident: int, duration: float) -> None:
         """A worker says that a task had started when it was withdrawn, and has run this long."""

@@ -121,6 +121,10 @@ class _Stream:
             graphs = request.result()
             await _until(lambda: log.arrived >= graphs or not log.open, _GRAPH_PATIENCE_S)
             await _until(lambda: not log.unfinished or not log.open, _RELEASE_PATIENCE_S)
+            # Only its worker can tell whether a task that was just released had started.
+            await _until(
+                lambda: perf_counter() > log.withdrew + _RELEASE_PATIENCE_S, _RELEASE_PATIENCE_S
+            )
         await sending
 
     def _start(self, work: Any) -> "asyncio.Future[Any]":
