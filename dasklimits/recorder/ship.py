@@ -6,7 +6,7 @@ from importlib.resources import files
 from typing import Any
 
 _IN_IMPORT_ORDER = (
-    "layout patches threads locks bytecode holds coordination sending sampler probe "
+    "layout patches threads locks bytecode databases holds coordination sending sampler probe "
     "pool store log handlers plugin stream"
 )
 _SOURCES = {

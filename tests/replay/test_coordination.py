@@ -1,7 +1,9 @@
 """Tasks that share something, or wait for one another, outside the graph."""
 
 import fcntl
+import sqlite3
 import time
+from contextlib import closing
 from dataclasses import replace
 
 import numpy as np
@@ -209,6 +211,22 @@ def test_a_files_lock_is_held_until_it_is_unlocked_or_closed(client, tmp_path, c
     job, trace = recorded(client, lambda: wait(client.map(append, range(16), pure=False)))
     assert job.leases == (call == "flock",) and trace.tasks.lock_wait.sum() > 0
     assert 0 < trace.tasks.lock_held.sum() < trace.tasks.duration.sum() / 2
+
+
+@pytest.mark.parametrize("journal", ["delete", "wal"])
+def test_writers_of_sqlite_take_turns_and_readers_do_not(client, tmp_path, journal):
+    def transaction(_, kind):
+        with closing(sqlite3.connect(tmp_path / "db", timeout=60)) as connection:
+            connection.execute(f"begin {kind}")
+            connection.execute("select * from rows").fetchall()
+            time.sleep(0.15)
+
+    with closing(sqlite3.connect(tmp_path / "db")) as connection:
+        connection.executescript(f"pragma journal_mode={journal}; create table rows (x)")
+    job, _ = recorded(client, lambda: wait(client.map(transaction, range(8), kind="immediate")))
+    assert job.leases == (1,) and job.nodes.locked_s.sum() > 0.4
+    job, _ = recorded(client, lambda: wait(client.map(transaction, range(8), kind="deferred")))
+    assert not job.leases
 
 
 def test_a_refused_file_lock_still_raises(client, tmp_path):

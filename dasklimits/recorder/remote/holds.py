@@ -1,4 +1,4 @@
-"""Samples of the locks that no wrapper can time: Python's own, and those of files as they close.
+"""Samples of the locks that no wrapper can time: Python's own, SQLite's, and those of closed files.
 
 One of Python's counts only if a name leads to it from a module or from the worker. Any other may be
 a task's own, or a connection's that a larger worker would have more of.
@@ -17,7 +17,7 @@ from types import FrameType
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from . import bytecode
+from . import bytecode, databases
 from .locks import FILES, Shares, files_open
 from .threads import TaskThread
 
@@ -54,9 +54,15 @@ class Holds:
         """Tasks at one lock share its leases evenly, and wait for the rest of the time."""
         found = [(thread, set(self._locks(frame))) for thread, frame in frames]
         crowds = Counter(lock for _, locks in found for lock in locks)
+        writers = [
+            t for t, frame in frames if any(databases.may_write(f.f_code) for f in _calls(frame))
+        ]
+        written = list(databases.being_written()) if writers else []
         for thread, locks in found:
             files = files_open(thread)
             seen = {FILES: float(any(files))} if files else {}
+            for path in written if thread in writers else ():
+                seen[path, 1] = 1 / len(writers)
             for lock in locks:
                 leases = _leases(lock, crowds[lock])
                 seen[self._names[lock], -leases] = min(leases / crowds[lock], 1.0)
@@ -83,14 +89,13 @@ class Holds:
         seen.opened, seen.files = seen.opened + opened, seen.files + opened + closed
         return shares | {FILES: (seen.opened / seen.files, 0.0)} if seen.files else shares
 
-    def _locks(self, frame: FrameType | None) -> Iterator[Any]:
-        while frame and frame.f_code.co_name != "_run_task":
+    def _locks(self, innermost: FrameType | None) -> Iterator[Any]:
+        for frame in _calls(innermost):
             for path, offsets in bytecode.guards(frame.f_code) if _may_lock(frame) else ():
                 within = any(frame.f_lasti in span for span in offsets)
                 if within and issubclass(type(lock := self._find(frame, path)), _KINDS):
                     self._names.setdefault(lock, f"{frame.f_globals.get('__name__')}{path}")
                     yield lock
-            frame = frame.f_back
 
     def _find(self, frame: FrameType, path: bytecode.Path) -> Any:
         """It runs none of the user's code, such as a property."""
@@ -114,6 +119,13 @@ class Holds:
         found = self._find(caller, path) if path and not others else None
         method = inspect.getattr_static(type(found), code.co_name, None)
         return found if inspect.isfunction(method) and method.__code__ is code else None
+
+
+def _calls(frame: FrameType | None) -> Iterator[FrameType]:
+    """Those of the task, innermost first."""
+    while frame and frame.f_code.co_name != "_run_task":
+        yield frame
+        frame = frame.f_back
 
 
 def _may_lock(frame: FrameType) -> bool:
