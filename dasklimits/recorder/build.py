@@ -34,6 +34,10 @@ _SINGLY = (
     "The client took results in batches, but one at a time on this pool, so its time counts for "
     "each result. If it spends that once a batch, record on a pool where batches are larger."
 )
+_SHARED = (
+    "Several of the client's threads sent graphs. The trace does not tell which thread waited for "
+    "which result, so predictions for larger pools may be too slow."
+)
 
 
 @dataclass(frozen=True)
@@ -50,6 +54,7 @@ class Window:
     core_wait: float = np.nan
     waits: Sequence[Wait] = ()
     singly: bool = False  # the client asked for batches of results, and got one at a time
+    shared: bool = False  # several threads sent graphs
     offset: float = 0.0  # from the clock of the waits to that of the rest
     machine: str | None = None  # the client's
     has_scheduler: bool | None = None  # in the client's process
@@ -331,3 +336,5 @@ def _notes(
         )
     if window.singly:
         yield _SINGLY
+    if window.shared:
+        yield _SHARED

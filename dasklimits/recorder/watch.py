@@ -35,7 +35,7 @@ class Watch:
         self._home_queue = ProcFile("schedstat")
         self._queued_before = self._home_queue.second_number()
         self._clients: set[str] = set()
-        self._blind = False
+        self._blind = self._shared = False
         self._on_a_loop = False  # whose CPU time may be the scheduler's too
         self._busy = 0.0  # of the stretches before this one
         self._waits: list[Wait] | None = []  # None after a wait that names no task
@@ -66,7 +66,7 @@ class Watch:
         end = now - self._paused_after_waking
         singly = self.batch_sizes[1] > 10 and self.batch_sizes.total() < self.batch_sizes[1] + 2
         last = (min(woke, end), busy, fetching, stalling, cpu, core_wait)
-        return Window(self._start, end, *last, self._waits or (), singly)
+        return Window(self._start, end, *last, self._waits or (), singly, self._shared)
 
     @contextmanager
     def paused(self) -> Iterator[None]:
@@ -105,7 +105,8 @@ class Watch:
             if not self.graphs:
                 self._thread = threading.get_ident()
             self._on_a_loop |= client.asynchronous
-            self._blind |= client.asynchronous or threading.get_ident() != self._thread
+            self._shared |= threading.get_ident() != self._thread
+            self._blind |= client.asynchronous or self._shared
             woke, busy, *parts = self._stretch(now)
             times = (now + link.offset, woke + link.offset, busy, *parts)
             self._busy += busy

@@ -10,6 +10,8 @@ import numpy as np
 from dasklimits.replay.job import Client, Job, Nodes, next_among
 from dasklimits.trace.model import Flags, Ints
 
+_TOGETHER_S = 0.02
+
 
 def by_generation(job: Job) -> Job:
     """Put the client's reactions to its first tasks before its reactions to those reactions."""
@@ -18,15 +20,19 @@ def by_generation(job: Job) -> Job:
     taken_by = graph_of[nodes.awaited_by]
     fixed = np.isin(np.arange(len(client)), [*np.unique(taken_by[~nodes.any_order]), graph_of[-1]])
     prompts = nodes.any_order & ~fixed[taken_by]
-    if not job.reacts or not prompts.any():
+    if not prompts.any():
         return job
 
     # The results of a step that never led to a graph hold up nothing but the end of the loop.
     latest = np.zeros(len(client))
     ended = nodes.recorded_start + nodes.recorded_s
     np.maximum.at(latest, taken_by[prompts], ended[prompts])
-    leads = prompts & (ended == latest[taken_by])
-    leads[nodes.inputs[job.passed_on]] = True
+    # A graph that uses a result which has just come follows that, whatever else came with it.
+    user = nodes.submission[nodes.users]
+    fresh = prompts[nodes.inputs] & (taken_by[nodes.inputs] <= user)
+    fresh &= ended[nodes.inputs] > np.maximum.accumulate(latest)[user] - _TOGETHER_S
+    leads = prompts & (ended == latest[taken_by]) & ~np.isin(taken_by, user[fresh])
+    leads[nodes.inputs[fresh | job.passed_on]] = True
     idle = nodes.any_order & np.isin(
         nodes.step, np.setdiff1d(nodes.step[prompts], nodes.step[leads])
     )

@@ -168,6 +168,26 @@ def test_a_thread_that_handles_the_results_takes_as_long_on_any_pool(client, sav
     assert simulate(recorded(client, job)[0], Pool(16)).wall_s > 16 * 0.03
 
 
+def test_a_callback_that_submits_waits_for_no_earlier_follow_up(client):
+    def job():
+        follow_ups, sent = [], threading.Semaphore(0)
+
+        def follow(future):
+            follow_ups.append(client.submit(sleeper("publish"), 0.1, future, pure=False))
+            sent.release()
+
+        firsts = client.map(sleeper("make"), [0.05] * 32, pure=False)
+        for future in firsts:
+            future.add_done_callback(follow)
+        assert all(sent.acquire() for _ in firsts)
+        wait(follow_ups)
+
+    job, trace = recorded(client, job)
+    publish = job.nodes.step == job.steps.name.index("publish")
+    assert job.nodes.awaited_by[publish].min() > job.nodes.submission.max() - 4
+    assert any("threads sent graphs" in note for note in trace.notes)
+
+
 def test_threads_that_share_out_the_results_all_count(client):
     def job():
         with ThreadPoolExecutor(4) as threads:
