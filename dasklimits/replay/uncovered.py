@@ -7,6 +7,7 @@ import numpy as np
 from dasklimits.replay.coordination import unexplained_s
 from dasklimits.replay.job import Job
 from dasklimits.replay.overheads import LARGE_BYTES
+from dasklimits.trace.intervals import groups_of
 from dasklimits.trace.model import Outcome, Trace
 from dasklimits.units import counted, seconds
 
@@ -20,8 +21,7 @@ def uncovered(trace: Trace, job: Job) -> Iterator[str]:
         yield "The workers differ in threads or CPU quota; the replay makes them all alike."
     if failed := int(np.isin(tasks.outcome, (Outcome.ERRED, Outcome.LOST)).sum()):
         yield f"{counted(failed, 'attempt')} failed or got lost; the replay repeats that anywhere."
-    lost = (tasks.outcome == Outcome.LOST) & (tasks.group >= 0)
-    if (np.bincount(tasks.group + 1)[tasks.group[lost] + 1] < tasks.group_size[lost]).any():
+    if _some_never_started(trace):
         yield (
             "Tasks were cancelled before they started. A larger pool would run more of them, and "
             "others might finish first; the replay has only those that ran."
@@ -66,6 +66,19 @@ def uncovered(trace: Trace, job: Job) -> Iterator[str]:
             "No large result crossed between workers, so their bandwidth is assumed. "
             "A recording on more workers may measure it."
         )
+
+
+def _some_never_started(trace: Trace) -> bool:
+    """A lost task's group was larger than the trace can show of it by then."""
+    tasks = trace.tasks
+    lost = tasks.outcome == Outcome.LOST
+    arrived = np.where(tasks.submission < 0, 0.0, trace.submissions.received[tasks.submission])
+    for _, rows in groups_of(np.where(np.isin(tasks.group, tasks.group[lost]), tasks.group, -1)):
+        own = rows[lost[rows]]
+        known = np.searchsorted(np.sort(arrived[rows]), tasks.assigned[own], side="right")
+        if (known < tasks.group_size[own]).any():
+            return True
+    return False
 
 
 def _may_have_polled(trace: Trace) -> bool:

@@ -188,6 +188,19 @@ def test_a_callback_that_submits_waits_for_no_earlier_follow_up(client):
     assert any("threads sent graphs" in note for note in trace.notes)
 
 
+@pytest.mark.parametrize("copies", [1, 12])
+def test_copies_that_never_started_are_named_over_several_rounds(client, copies):
+    def job():
+        for _ in range(4):
+            futures = client.map(sleeper(f"race{'r' * copies}"), [0.3] * copies, pure=False)
+            time.sleep(0.15)
+            client.cancel(futures)
+            wait(client.map(time.sleep, [0.2] * 4, pure=False))
+
+    job, _ = recorded(client, job)
+    assert any("before they started" in line for line in job.uncovered) == (copies > 1)
+
+
 def test_threads_that_share_out_the_results_all_count(client):
     def job():
         with ThreadPoolExecutor(4) as threads:
