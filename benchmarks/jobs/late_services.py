@@ -79,7 +79,7 @@ def one_stream_each(client):
 
 def expanding_mean(client):
     values = frame(40, 0.08).v
-    (values.cumsum() / values.notna().cumsum()).max().compute()
+    (values.cumsum() / values.notnull().cumsum()).max().compute()
 
 
 def yearly_reports(client):
