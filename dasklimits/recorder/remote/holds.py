@@ -66,7 +66,7 @@ class Holds:
             for lock in locks:
                 leases = _leases(lock, crowds[lock])
                 seen[self._names[lock], -leases] = min(leases / crowds[lock], 1.0)
-            self.found_any |= bool(seen)
+            self.found_any |= bool(seen or writers)
             thread.inspections += 1
             for identity, share in seen.items():
                 held, wait = thread.holds.get(identity, (0.0, 0.0))

@@ -27,7 +27,7 @@ _HOLD_US = 100
 _HOLD_SHARE = 0.4  # of the samples that find a task in native code
 _MOST_STEPS = 1000
 _INSPECTING_SHARE = 0.005  # of the time, at most, as a large heap or a deep stack is slow to read
-_LOCKED_SHARE = 0.025  # once a lock was seen, whose time only samples can tell
+_LOCKED_SHARE = 0.025  # once a lock or a database was seen, whose time only samples can tell
 
 
 @dataclass
