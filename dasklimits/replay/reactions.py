@@ -10,7 +10,7 @@ import numpy as np
 from dasklimits.replay.job import Client, Job, Nodes, next_among
 from dasklimits.trace.model import Flags, Ints
 
-_TOGETHER_S = 0.02
+_FRESH_S = 0.02  # a result that ended so soon before the latest one has also just come
 
 
 def by_generation(job: Job) -> Job:
@@ -30,7 +30,7 @@ def by_generation(job: Job) -> Job:
     # A graph that uses a result which has just come follows that, whatever else came with it.
     user = nodes.submission[nodes.users]
     fresh = prompts[nodes.inputs] & (taken_by[nodes.inputs] <= user)
-    fresh &= ended[nodes.inputs] > np.maximum.accumulate(latest)[user] - _TOGETHER_S
+    fresh &= ended[nodes.inputs] > np.maximum.accumulate(latest)[user] - _FRESH_S
     leads = prompts & (ended == latest[taken_by]) & ~np.isin(taken_by, user[fresh])
     leads[nodes.inputs[fresh | job.passed_on]] = True
     idle = nodes.any_order & np.isin(

@@ -5,7 +5,7 @@ import re
 import sys
 from collections.abc import Iterator
 from contextlib import suppress
-from types import CodeType
+from types import FrameType
 
 from .threads import read_text
 
@@ -15,8 +15,9 @@ _RESERVED_BYTE = 2**30 + 1  # of a database with a rollback journal
 _WAL_WRITE_BYTE = 120  # of its -shm file, in WAL mode
 
 
-def may_write(code: CodeType) -> bool:
-    return "_sqlite3" in sys.modules and not _CALLS.isdisjoint(code.co_names)
+def may_write(calls: Iterator[FrameType]) -> bool:
+    names = (name for frame in calls for name in frame.f_code.co_names)
+    return "_sqlite3" in sys.modules and not _CALLS.isdisjoint(names)
 
 
 def being_written() -> Iterator[str]:

@@ -54,9 +54,7 @@ class Holds:
         """Tasks at one lock share its leases evenly, and wait for the rest of the time."""
         found = [(thread, set(self._locks(frame))) for thread, frame in frames]
         crowds = Counter(lock for _, locks in found for lock in locks)
-        writers = [
-            t for t, frame in frames if any(databases.may_write(f.f_code) for f in _calls(frame))
-        ]
+        writers = [thread for thread, frame in frames if databases.may_write(_calls(frame))]
         written = list(databases.being_written()) if writers else []
         for thread, locks in found:
             files = files_open(thread)
