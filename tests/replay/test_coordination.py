@@ -28,7 +28,7 @@ from dasklimits.analysis.results import Cause
 from dasklimits.replay import Pool, build_job, simulate
 from dasklimits.replay.ideal import ideal_schedule
 from dasklimits.trace.model import Lock
-from tests.replay.test_live import recorded, sleeper
+from tests.replay.live import recorded, sleeper
 
 
 def wall_s(trace, *pool):
