@@ -34,7 +34,7 @@ class Recorder(SchedulerPlugin):
         self._handlers = Handlers(self)
         scheduler.add_plugin(self, name=NAME)
         scheduler.worker_plugins[NAME] = probe
-        self.probed = self._tell_workers({"op": "plugin-add", "plugin": probe, "name": NAME})
+        self.probed = self._tell_workers("plugin-add", plugin=probe)
 
     @classmethod
     def acquire(cls, scheduler: Any, probe: bytes) -> "Recorder":
@@ -52,9 +52,9 @@ class Recorder(SchedulerPlugin):
         scheduler.plugins.pop(NAME, None)
         scheduler.worker_plugins.pop(NAME, None)
         if not self.closing.is_set():
-            await patiently(self._tell_workers({"op": "plugin-remove", "name": NAME}))
+            await patiently(self._tell_workers("plugin-remove"))
 
-    def _tell_workers(self, message: dict[str, Any]) -> "asyncio.Future[None]":
+    def _tell_workers(self, op: str, **message: Any) -> "asyncio.Future[None]":
         """In turn, so that one recording's farewell cannot overtake the next one's probe."""
         scheduler, before = self.scheduler, _last_broadcast.get(id(self.scheduler))
 
@@ -62,7 +62,10 @@ class Recorder(SchedulerPlugin):
             try:
                 if before:
                     await patiently(before)
-                await scheduler.broadcast(msg=message, on_error="ignore")
+                # Scheduler.broadcast would open a new connection to each worker, every time.
+                calls = [getattr(scheduler.rpc(address), op) for address in scheduler.workers]
+                replies = [call(name=NAME, **message) for call in calls]
+                await asyncio.gather(*replies, return_exceptions=True)
             finally:
                 if _last_broadcast.get(id(scheduler)) is told:
                     del _last_broadcast[id(scheduler)]
