@@ -21,6 +21,7 @@ from benchmarks import baselines
 from benchmarks.accuracy_pools import on_compose, on_fresh, on_warm
 from benchmarks.jobs import (
     clients,
+    contending,
     cpu,
     cpu_hard,
     features,
@@ -31,6 +32,7 @@ from benchmarks.jobs import (
     late,
     late_apps,
     late_cpu,
+    late_pipelines,
     late_services,
     late_sharing,
     objects,
@@ -61,6 +63,7 @@ class Suite:
 SUITES = {
     "sleeping": Suite(
         clients.JOBS
+        | contending.JOBS
         | graphs.JOBS
         | futures.JOBS
         | hard.JOBS
@@ -78,7 +81,8 @@ SUITES = {
     "compose": Suite(cpu.QUOTA, THROTTLED, runner=on_compose),
     "fresh": Suite(graphs.FRESH, ((1, 4), (4, 1), (8, 1), (4, 4)), runner=on_fresh),
     "late-sleeping": Suite(
-        late.JOBS | late_apps.JOBS | late_sharing.JOBS | late_services.JOBS, LARGE
+        late.JOBS | late_apps.JOBS | late_sharing.JOBS | late_services.JOBS | late_pipelines.JOBS,
+        LARGE,
     ),
     "late-cpu": Suite(late_cpu.JOBS, SMALL, ((2, 1), (1, 1)), cpu=True),
     "late-compose": Suite(late_cpu.QUOTA, THROTTLED, runner=on_compose),

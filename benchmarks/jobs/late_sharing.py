@@ -9,7 +9,7 @@ import time
 import dask
 import dask.array as da
 import dask.bag as db
-from distributed import Queue, get_client, get_worker, rejoin, secede, wait, worker_client
+from distributed import get_client, get_worker, rejoin, secede, wait, worker_client
 
 from benchmarks.jobs.parts import by_name, frame, named, nap, slowly, task, tree
 
@@ -104,18 +104,6 @@ def slow_queries(client):
     dask.compute(*[task("store", 0.03, row) for row in rows])
 
 
-def drain(_, queue):
-    while seconds := queue.get():
-        nap(seconds)
-
-
-def work_queue(client):
-    queue, rng = Queue(), random.Random(1)
-    for seconds in [rng.uniform(0.02, 0.1) for _ in range(60)] + [0] * 12:
-        queue.put(seconds)
-    wait(client.map(drain, range(12), queue=queue, pure=False))
-
-
 def sweep_region(count):
     nap(0.05)
     with worker_client() as client:
@@ -202,7 +190,6 @@ JOBS = by_name(
     embedded_partitions,
     shared_index,
     slow_queries,
-    work_queue,
     regions_with_totals,
     tuner_in_a_task,
     arrays_in_tasks,

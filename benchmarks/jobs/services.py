@@ -2,8 +2,6 @@
 
 import functools
 import random
-import sqlite3
-import tempfile
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -66,18 +64,6 @@ def async_refill(client):
                 running.add(client.submit(nap, 0.05, pure=False))
 
     client.sync(crawl)
-
-
-def insert(path):
-    nap(0.04)
-    with sqlite3.connect(path, timeout=60) as connection:
-        connection.execute("begin immediate")
-        nap(0.012)
-
-
-def sqlite_writes(client):
-    with tempfile.TemporaryDirectory() as folder:
-        client.gather(client.map(insert, [f"{folder}/db"] * 64, pure=False))
 
 
 def triangular_solve(client):
@@ -157,7 +143,6 @@ JOBS = by_name(
     two_needs,
     hedged_requests,
     async_refill,
-    sqlite_writes,
     triangular_solve,
     plugin_midway,
     offloaded,

@@ -131,8 +131,8 @@ def build(
             _restriction(workers, *entry) for entry in _list(chunks, "restrictions")
         ),
         locks=tuple(
-            model.Lock(max(1, abs(n)), n < 0, n == layout.BY_PROCESS)
-            for n in _list(chunks, "locks")
+            model.Lock(max(1, abs(n)), n < 0, n == layout.BY_PROCESS, sqlite)
+            for n, sqlite in _list(chunks, "locks")
         ),
         settings=_settings(header["settings"], workers, start),
         dask_version=header["dask_version"],
@@ -199,7 +199,7 @@ def _task_columns(chunks: Chunks) -> Columns:
         "opaque": {"wire_bytes": np.nan},
         "sends": {"packing": np.nan, "wire_bytes": np.nan},
         "replications": {"replicas": 1.0},
-        "leases": {"lock": -1, "lock_wait": nothing, "lock_held": nothing},
+        "leases": {"lock": -1} | dict.fromkeys(("lock_wait", "lock_held", "lock_retry"), nothing),
     }
     for table, columns in defaults.items():
         sparse = _table(chunks, table)

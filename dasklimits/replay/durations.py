@@ -6,6 +6,7 @@ import numpy as np
 
 from dasklimits.replay.engine.clock import SWITCH_INTERVAL_S
 from dasklimits.replay.engine.running import slowdown
+from dasklimits.replay.engine.state import AS_SQLITE
 from dasklimits.replay.packing import Packing
 from dasklimits.trace.intervals import concurrency, groups_of
 from dasklimits.trace.model import Floats, Ints, Outcome, Trace
@@ -31,6 +32,7 @@ class Costs:
     lock: Ints
     locked_s: Floats
     locked_cpu: Floats
+    retry_s: Floats
     away_s: Floats
     warm_kind: Ints
 
@@ -47,7 +49,7 @@ def own_costs(trace: Trace, quota: float | None, packing: Packing) -> Costs:
     if quota and quota < 1:
         # Some kernels count the time that a container is throttled as neither CPU nor queue.
         core_wait = np.clip(cpu / quota - cpu, core_wait, duration - cpu)
-    lock = _locks(trace)
+    lock, lock_held = _among_all_writers(trace, _locks(trace))
     lock_wait = np.clip(np.nan_to_num(tasks.lock_wait) * (lock >= 0), 0, duration - cpu - core_wait)
     idle = np.maximum(duration - cpu - core_wait - lock_wait, 0)
 
@@ -106,6 +108,7 @@ def own_costs(trace: Trace, quota: float | None, packing: Packing) -> Costs:
         lock=lock,
         locked_s=np.zeros(len(cpu)),
         locked_cpu=np.zeros(len(cpu)),
+        retry_s=_retry_s(trace, lock),
         away_s=np.zeros(len(cpu)),
         warm_kind=np.zeros(len(cpu), np.int64),
     )
@@ -113,7 +116,7 @@ def own_costs(trace: Trace, quota: float | None, packing: Packing) -> Costs:
         # The shortest wait is the cost of asking, which no pool avoids.
         asking_s = lock_wait[rows].min() if len(rows) > 1 else 0.0
         costs.idle_s[rows] += asking_s
-        held_s = np.nan_to_num(tasks.lock_held[rows])
+        held_s = lock_held[rows]
         held_s *= 1 - core_wait[rows] / np.maximum(duration - lock_wait, 1e-9)[rows]
         hold(costs, rows, held_s + asking_s / 2)
     return costs
@@ -135,6 +138,28 @@ def _locks(trace: Trace) -> Ints:
         if few and steps[trace.tasks.step[holders]].min() > 2 * len(holders):
             lock[rows] = -1
     return lock
+
+
+def _among_all_writers(trace: Trace, lock: Ints) -> tuple[Ints, Floats]:
+    """Samples meet only some of a step's brief writes to a database, and overrate those."""
+    tasks, held_s = trace.tasks, np.nan_to_num(trace.tasks.lock_held)
+    sqlite = np.array([*(bool(each.sqlite) for each in trace.locks), False])[lock]
+    shared = sqlite & (np.bincount(lock + 1)[lock + 1] >= 3)
+    alike = np.isin(tasks.step, tasks.step[shared]) & (shared | (lock < 0))
+    for _, rows in groups_of(np.where(alike & (tasks.outcome != Outcome.DATA), tasks.step, -1)):
+        missed = rows[lock[rows] < 0]
+        lock[missed] = np.resize(lock[rows[shared[rows]]], len(missed))
+        held_s[rows] = held_s[rows].mean()
+    return lock, held_s
+
+
+def _retry_s(trace: Trace, lock: Ints) -> Floats:
+    """All of a lock's tasks ask for it as those that were refused did."""
+    seen = trace.tasks.lock_retry
+    retry_s = np.array([*(AS_SQLITE if each.sqlite else 0.0 for each in trace.locks), 0.0])
+    for number, rows in groups_of(np.where(seen > 0, lock, -1)):
+        retry_s[number] = np.median(seen[rows])
+    return retry_s[lock]
 
 
 def hold(costs: Costs, rows: Ints, seconds: Floats) -> None:

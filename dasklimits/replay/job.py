@@ -61,6 +61,7 @@ class Nodes:
     lock: Ints  # into Job.leases, or -1
     locked_s: Floats
     locked_cpu: Floats  # the share of that on the CPU
+    retry_s: Floats  # between its tries for the lock; 0 if it waits in line; or AS_SQLITE
     away_s: Floats  # no work: from giving up its thread until its result is there
     aside: Flags  # it only passes that time, and never goes to a worker
     warm_kind: Ints  # a worker pays its step's warm-up once for each kind

@@ -213,6 +213,7 @@ def _tasks(job: Job, pool: Pool, seed: int) -> NDArray[Any]:
         own_leases=np.minimum(job.own_leases, pool.threads),
         locked_s=nodes.locked_s,
         locked_cpu=nodes.locked_cpu,
+        retry_s=nodes.retry_s,
         away_s=nodes.away_s,
         aside=nodes.aside,
         warm_kind=nodes.warm_kind,

@@ -15,7 +15,7 @@ _ROUNDING_S = 1e-6
 _MOST_BYTES = 2**53
 _MEASURED_IF_POSSIBLE = (
     "transfer disk_read disk_write scheduler_cpu worker_cpu cpu core_wait native_cpu "
-    "gil_samples gil_held gil_watched gil_asked lock_wait lock_held packing "
+    "gil_samples gil_held gil_watched gil_asked lock_wait lock_held lock_retry packing "
     "seceded rejoining blocked"
 )
 

@@ -21,7 +21,7 @@ from dasklimits.trace.check import Damaged, check, typed
 from dasklimits.trace.model import Flags, Floats, Ints, Submissions, Tasks, Trace, Transfers, Waits
 
 FORMAT = "dasklimits-trace"
-VERSION = 5
+VERSION = 6
 
 _HEADER = "header.json"
 _TABLES = {"tasks": Tasks, "submissions": Submissions, "waits": Waits, "transfers": Transfers}
@@ -35,6 +35,7 @@ _ADDED = {
         "tasks/seceded tasks/rejoining tasks/blocked tasks/takes tasks/awaited tasks/woke "
         "tasks/collected submissions/stalling"
     ),
+    6: "tasks/lock_retry",
 }
 _SINCE = {f"{name}.npy": version for version, names in _ADDED.items() for name in names.split()}
 _NPY_PREAMBLE = 128  # bytes before the values of a one-dimensional array
@@ -89,8 +90,9 @@ def _write(trace: Trace, file: IO[bytes]) -> None:
             for column in fields(table):
                 values = getattr(table, column.name)
                 values = _lines(values) if column.name == "key" else _narrowest(values)
-                with archive.open(f"{name}/{column.name}.npy", "w", force_zip64=True) as member:
-                    npy.write_array(member, values, version=(1, 0), allow_pickle=False)
+                member = io.BytesIO()
+                npy.write_array(member, values, version=(1, 0), allow_pickle=False)
+                archive.writestr(f"{name}/{column.name}.npy", member.getbuffer())
 
 
 def _header(trace: Trace) -> dict[str, Any]:

@@ -88,6 +88,7 @@ class Tasks:
     lock: Ints  # into Trace.locks: the one that it held longest
     lock_wait: Floats
     lock_held: Floats
+    lock_retry: Floats  # between its tries, if it was refused and asked again; else 0
     seceded: Floats  # out of its worker's thread pool, until it asked to rejoin
     rejoining: Floats  # its wait for a thread then
     blocked: Floats  # in a wait for a Future, or for a Dask Event, Queue or Variable
@@ -190,6 +191,7 @@ class Lock:
     leases: int = 1
     per_worker: bool | None = None  # each process has its own, as with a SerializableLock
     by_process: bool | None = None  # a process holds it for all its threads, as with lockf
+    sqlite: bool | None = None  # a database's, whose writers sleep ever longer between tries
 
 
 @dataclass(frozen=True)

@@ -21,7 +21,7 @@ from distributed import (
 )
 from pytest import approx
 
-from benchmarks.jobs import sharing
+from benchmarks.jobs import contending, sharing
 from benchmarks.synthetic import made_trace
 from dasklimits.analysis.analyse import analyse
 from dasklimits.analysis.results import Cause
@@ -85,6 +85,25 @@ def test_each_worker_has_its_own_leases(pool, rounds):
 def test_a_lock_that_a_process_holds_lets_its_threads_in():
     trace = replace(made_trace([1.0] * 8, lock=0, lock_held=1.0), locks=(Lock(by_process=True),))
     assert (wall_s(trace, 8), wall_s(trace, 2, 4)) == approx((8, 2), abs=0.1)
+
+
+def test_tasks_that_poll_together_leave_their_lock_unused():
+    trace = replace(made_trace([0.05] * 16, lock=0, lock_held=0.05), locks=(Lock(),))
+    refused_once = replace(trace.tasks, lock_retry=1.0 * (np.arange(16) == 3))
+    assert wall_s(trace, 16) == approx(0.8, abs=0.05)
+    assert wall_s(replace(trace, tasks=refused_once), 16) == approx(15, abs=0.2)
+
+
+def test_writers_of_sqlite_sleep_ever_longer():
+    trace = replace(made_trace([0.04] * 16, lock=0, lock_held=0.04), locks=(Lock(sqlite=True),))
+    assert wall_s(trace, 2) < 0.8 and wall_s(trace, 16) > 1.2
+
+
+def test_writes_that_samples_missed_are_like_the_others():
+    met = np.arange(16) % 4 == 0
+    trace = made_trace([0.1] * 16, lock=met - 1, lock_held=met * 0.1)
+    nodes = build_job([replace(trace, locks=(Lock(sqlite=True),))]).nodes
+    assert not nodes.lock.any() and nodes.locked_s == approx(0.025)
 
 
 def test_a_lock_around_a_workers_first_load_leaves_that_a_warm_up():
@@ -223,10 +242,25 @@ def test_writers_of_sqlite_take_turns_and_readers_do_not(client, tmp_path, journ
 
     with closing(sqlite3.connect(tmp_path / "db")) as connection:
         connection.executescript(f"pragma journal_mode={journal}; create table rows (x)")
-    job, _ = recorded(client, lambda: wait(client.map(transaction, range(8), kind="immediate")))
+    job, trace = recorded(client, lambda: wait(client.map(transaction, range(8), kind="immediate")))
     assert job.leases == (1,) and job.nodes.locked_s.sum() > 0.4
+    assert trace.locks[0].sqlite
     job, _ = recorded(client, lambda: wait(client.map(transaction, range(8), kind="deferred")))
     assert not job.leases
+
+
+def test_the_sleep_between_tries_for_a_files_lock_is_measured(client, tmp_path):
+    with open(tmp_path / "ledger", "a") as held:
+        fcntl.flock(held, fcntl.LOCK_EX)
+
+        def release_late():
+            future = client.submit(contending.add_to_manifest, held.name)
+            time.sleep(1)
+            fcntl.flock(held, fcntl.LOCK_UN)
+            future.result()
+
+        job, trace = recorded(client, release_late)
+    assert 0.05 <= job.nodes.retry_s[0] < trace.tasks.lock_wait[0] / 2
 
 
 def test_a_refused_file_lock_still_raises(client, tmp_path):

@@ -46,6 +46,7 @@ def jobs(draw):
         restriction=sometimes(rng.integers(0, 3, count), -1),
         lock=sometimes(0, -1),
         lock_held=duration / 2,
+        lock_retry=rng.choice([0, 0, 1e-5, 0.05]),
         seceded=sometimes(duration / 3, 0.0),
         blocked=duration / 4,
         awaited=np.append(np.nan, sometimes(rng.random(count) * np.arange(count) // 1, np.nan)[1:]),
@@ -60,7 +61,7 @@ def jobs(draw):
             Restriction((0,), True),
             Restriction(None, False, {"GPU": 1}),
         ),
-        locks=(draw(st.sampled_from([Lock(), Lock(1, True), Lock(2, True)])),),
+        locks=(draw(st.sampled_from([Lock(), Lock(1, True), Lock(2, True), Lock(sqlite=True)])),),
         settings=Settings(
             saturation=draw(st.sampled_from([1.0, 1.1, math.inf])),
             stealing=draw(st.booleans()),

@@ -110,6 +110,14 @@ def test_format_5_stays_readable():
     assert tasks.seceded[1] > tasks.blocked[1] > 0 and tasks.rejoining[1] >= 0
     assert tasks.collected[0] == pytest.approx(tasks.woke[1], abs=0.001)
     assert trace.submissions.stalling[-1] > 0.02
+    assert np.isnan(tasks.lock_retry).all()
+
+
+def test_format_6_stays_readable():
+    trace = load(FORMAT_1.with_name("format-6.trace"))
+    assert trace.complete and [step.name for step in trace.steps] == ["append", "insert"]
+    assert trace.tasks.lock_retry.max() == pytest.approx(0.05, abs=0.005)
+    assert [lock.sqlite for lock in trace.locks] == [False, True]
 
 
 def test_a_trace_comes_back_as_it_was(trace, tmp_path):
@@ -152,7 +160,7 @@ def array(name, values):
         (lambda: repacked(lambda members: members.pop("tasks/cpu.npy")), "cpu.npy is missing"),
         (lambda: repacked(lambda m: m.update({"header.json": b"[" * 10**5})), "damaged"),
         (lambda: header(format="other"), "not a dasklimits trace"),
-        (lambda: header(version=6), "format 6.*format 5.*Upgrade"),
+        (lambda: header(version=7), "format 7.*format 6.*Upgrade"),
         (lambda: header(rows={**limits.ROWS, "tasks": 10**12}), "limit is 10,000,000"),
         (lambda: header(rows={**limits.ROWS, "edges": 10**12}), "limit is 100,000,000"),
         (lambda: header(rows=limits.ROWS), "8 rows in place of 10,000,000"),

@@ -18,6 +18,7 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 from . import bytecode, databases
+from .layout import SQLITE
 from .locks import FILES, Shares, files_open
 from .threads import TaskThread
 
@@ -60,7 +61,7 @@ class Holds:
             files = files_open(thread)
             seen = {FILES: float(any(files))} if files else {}
             for path in written if thread in writers else ():
-                seen[path, 1] = 1 / len(writers)
+                seen[SQLITE + path, 1] = 1 / len(writers)
             for lock in locks:
                 leases = _leases(lock, crowds[lock])
                 seen[self._names[lock], -leases] = min(leases / crowds[lock], 1.0)

@@ -13,6 +13,7 @@ DONE, ERRED, LOST, DATA, WITHDRAWN = range(5)
 
 TRIVIAL_S = 0.0003  # in a long row of tasks this short, the probe reports only some
 BY_PROCESS = 0  # the leases of a lock that keeps out other processes, and no thread of its own
+SQLITE = "sqlite:"  # begins the name of a database's lock
 
 # Bits of a task's flags.
 WANTED, FEW_INPUTS, DATA_PRODUCER = 1, 2, 4
@@ -34,7 +35,7 @@ TABLES = {
     "collections": "row:i items:d",
     "sends": "row:i packing:f wire_bytes:d",
     "replications": "row:i replicas:d",
-    "leases": "row:i lock:i lock_wait:f lock_held:f",
+    "leases": "row:i lock:i lock_wait:f lock_held:f lock_retry:f",
     "coordination": "row:i seceded:f rejoining:f takes:f since:d wait_count:i got_count:i",
     "task_waits": "began:d ended:d",  # in the order of those rows, on the clock of `since`
     "got": "time:d key_code:d",

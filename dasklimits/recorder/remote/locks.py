@@ -40,6 +40,8 @@ class _Lease:
     since: list[float] = field(default_factory=list)
     file: tuple[int, float] | None = None  # its descriptor, and since when it is locked
     refused: float | None = None  # when a task that polls for it first asked
+    tries: int = 0  # since then
+    retry: float = 0.0  # the time from one of those to the next
 
 
 def watch_locks(patches: Patches) -> None:
@@ -67,7 +69,7 @@ def executor_shares(worker: Any, task: Any) -> Shares:
 
 def main_lease(
     leases: dict[Identity, _Lease], sampled: Shares, duration: float
-) -> tuple[str, int, float, float] | None:
+) -> tuple[str, int, float, float, float] | None:
     """The lock that a task held longest. Of locks taken together, the one that most tasks take."""
     for identity, (held, wait) in sampled.items():
         if identity != FILES:
@@ -85,7 +87,7 @@ def main_lease(
         _uses.clear()
     _uses.update(list(together))
     identity = min(together, key=lambda name: (-_uses[name], name))
-    return (*identity, wait, together[identity].held)
+    return (*identity, wait, together[identity].held, together[identity].retry)
 
 
 def _lease(identity: Identity) -> _Lease:
@@ -141,15 +143,17 @@ class _FileLocker:
             if operation & (fcntl.LOCK_EX | fcntl.LOCK_UN) and not any(region):
                 number = file if isinstance(file, int) else file.fileno()
                 lease = _lease((_path_of(number), self._leases))
-                lease.refused = lease.refused or asked
+                lease.refused, lease.tries = lease.refused or asked, lease.tries + 1
         result = self._lock(file, operation, *region)
         if lease and lease.refused:
             now = perf_counter()
             if operation & fcntl.LOCK_EX:
                 lease.wait, lease.file = lease.wait + now - lease.refused, (number, now)
+                if lease.tries > 1 and operation & fcntl.LOCK_NB:
+                    lease.retry = (asked - lease.refused) / (lease.tries - 1)
             elif lease.file:
                 lease.held, lease.file = lease.held + now - lease.file[1], None
-            lease.refused = None
+            lease.refused, lease.tries = None, 0
         return result
 
 

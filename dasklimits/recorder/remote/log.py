@@ -311,9 +311,9 @@ class Log:
         """For the row that comes next."""
         tables = self.store.tables
         if "lease" in extras:
-            name, leases, wait, held = extras["lease"]
-            lock = self.store.number("locks", name, leases)
-            tables["leases"] += PACK["leases"](self.rows, lock, wait, held)
+            name, leases, *times = extras["lease"]
+            lock = self.store.number("locks", name, (leases, name.startswith(layout.SQLITE)))
+            tables["leases"] += PACK["leases"](self.rows, lock, *times)
         if "items" in extras:
             tables["collections"] += PACK["collections"](self.rows, extras["items"])
         if "opaque" in extras:

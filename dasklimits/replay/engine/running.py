@@ -22,7 +22,7 @@ from dasklimits.replay.engine.data import return_memory
 from dasklimits.replay.engine.gil import gil_held_s, share_gil, time_gil
 from dasklimits.replay.engine.heaps import pop_task, push_task
 from dasklimits.replay.engine.quota import allowed_by
-from dasklimits.replay.engine.state import NEVER, NONE, State
+from dasklimits.replay.engine.state import AS_SQLITE, NEVER, NONE, State
 
 # More CPU time, at most, for a task with much data: beside others, and taking turns on a core.
 SHARED_CACHE, SHARED_CORE = 0.04, 0.07
@@ -32,6 +32,8 @@ WAKING_S = 0.0001  # of a thread that has waited for the GIL
 LEAST_STALL_S = 0.0002
 THRASHING_S = 0.00003
 PASSING_S = 0.00001  # of the GIL, from one core to another
+SQLITE_SLEEPS_MS = (1, 2, 5, 10, 15, 20, 25, 25, 25, 50, 50, 100)  # sqliteDefaultBusyCallback
+MOST_REFUSALS = 100  # then a task waits in line, which bounds the work of a replay
 
 
 def misplaced(s: State, t: int) -> bool:
@@ -132,9 +134,24 @@ def take_lock(s: State, t: int) -> None:
     for lease in range(first, first + (task.own_leases if task.own_leases else world.most_leases)):
         if s.leases[lease] < s.leases[best]:
             best = lease
+    if s.leases[best] > world.now and task.retry_s != 0 and task.refusals < MOST_REFUSALS:
+        try_again(s, t, s.leases[best])
+        return
     given = max(s.leases[best], world.now)
     task.allowed_by = s.leases[best] = given + task.locked_s
     at(s, given, LOCK_GIVEN, t)
+
+
+def try_again(s: State, t: int, free: float) -> None:
+    """The lock stands free while all who want it sleep, and those who came together stay so."""
+    world, task = s.world[0], s.tasks[t]
+    sleep_s, last = task.retry_s, len(SQLITE_SLEEPS_MS) - 1
+    if sleep_s == AS_SQLITE:
+        sleep_s = SQLITE_SLEEPS_MS[min(task.refusals, last)] / 1000
+    if task.retry_s > 0 or task.refusals >= last:
+        sleep_s *= (free - world.now) // sleep_s + 1
+    task.refusals += 1
+    at(s, world.now + sleep_s + 2 * WAKING_S * chance(world), THROTTLED, t)
 
 
 def use_lock(s: State, t: int) -> None:

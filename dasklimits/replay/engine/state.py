@@ -17,6 +17,7 @@ BEFORE_WAIT, AT_WAIT, AFTER_WAIT = range(3)
 
 # A task is stolen at most this often, which bounds the number of replicas and events.
 MOST_STEALS = 3
+AS_SQLITE = -1.0  # Task.retry_s
 SHUFFLE_COMMS = 10  # distributed.p2p.comm.concurrency
 
 
@@ -57,6 +58,8 @@ class Task:
     own_leases: int  # of each worker's copy of it
     locked_s: float
     locked_cpu: float
+    retry_s: float
+    refusals: int
     away_s: float
     aside: bool
     seceded: bool  # the scheduler has heard so
