@@ -3,7 +3,7 @@
 import numpy as np
 
 from dasklimits.replay.durations import Costs
-from dasklimits.replay.job import Nodes
+from dasklimits.replay.job import Job, Nodes, Pool
 from dasklimits.trace.intervals import groups_of
 from dasklimits.trace.model import Flags, Floats, Trace
 
@@ -22,8 +22,23 @@ def take_waits(trace: Trace, costs: Costs) -> None:
     costs.away_s = np.clip((np.nan_to_num(tasks.seceded) - awaiting_s) * kept, 0, costs.idle_s)
     costs.idle_s -= costs.away_s
     for _, rows in groups_of(np.where(_consumers(trace), tasks.step, -1)):
+        work_s = costs.idle_s[rows] + costs.gil_s[rows] + costs.cpu_s[rows] + costs.away_s[rows]
+        costs.drawn[rows] = 1 - work_s.min() / max(work_s.mean(), 1e-9)
         for column in (costs.idle_s, costs.gil_s, costs.cpu_s, costs.away_s):
             column[rows] = column[rows].mean()
+
+
+def portions(job: Job, pool: Pool) -> Floats:
+    """Per node, the factor on its time: the consumers that get a thread first empty a queue."""
+    nodes, factors = job.nodes, np.ones(len(job.nodes))
+    user = nodes.submission // (len(job.client) // job.copies)
+    drawing = (nodes.drawn > 0) & (nodes.away_s == 0)
+    for _, rows in groups_of(np.where(drawing, nodes.step * job.copies + user, -1)):
+        at_once = min(len(rows), max(pool.size // job.copies, 1))
+        rows = rows[np.lexsort((nodes.rank[rows], nodes.submission[rows]))]
+        first = np.arange(len(rows)) < at_once
+        factors[rows] += nodes.drawn[rows] * (first * len(rows) / at_once - 1)
+    return factors
 
 
 def with_awaited(trace: Trace, nodes: Nodes) -> Nodes:

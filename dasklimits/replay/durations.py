@@ -34,6 +34,7 @@ class Costs:
     locked_cpu: Floats
     retry_s: Floats
     away_s: Floats
+    drawn: Floats
     warm_kind: Ints
 
     @property
@@ -110,6 +111,7 @@ def own_costs(trace: Trace, quota: float | None, packing: Packing) -> Costs:
         locked_cpu=np.zeros(len(cpu)),
         retry_s=_retry_s(trace, lock),
         away_s=np.zeros(len(cpu)),
+        drawn=np.zeros(len(cpu)),
         warm_kind=np.zeros(len(cpu), np.int64),
     )
     for _, rows in groups_of(costs.lock):

@@ -63,6 +63,7 @@ class Nodes:
     locked_cpu: Floats  # the share of that on the CPU
     retry_s: Floats  # between its tries for the lock; 0 if it waits in line; or AS_SQLITE
     away_s: Floats  # no work: from giving up its thread until its result is there
+    drawn: Floats  # the share of its time for items of a queue, which its whole step empties
     aside: Flags  # it only passes that time, and never goes to a worker
     warm_kind: Ints  # a worker pays its step's warm-up once for each kind
     setup_s: Floats  # of the worker's loop, to unpack an unusually large task
@@ -95,8 +96,9 @@ class Nodes:
 
     def set_aside(self, which: Flags, away_s: Floats | float) -> Self:
         """These nodes are no tasks: they have no cost and no result, and bind no worker."""
-        emptied = (*DURATIONS, *RESULT_SIZES, "scratch", "shuffled", "setup_s", "any_order")
-        blank: dict[str, Any] = dict.fromkeys(emptied, False) | {"away_s": away_s, "aside": True}
+        emptied = (*DURATIONS, *RESULT_SIZES, "scratch", "shuffled", "setup_s", "drawn")
+        blank: dict[str, Any] = dict.fromkeys(emptied, False)
+        blank |= {"away_s": away_s, "aside": True, "any_order": False}
         blank |= dict.fromkeys(("lock", "awaited_by", "freed_by", "restriction"), -1)
         return replace(self, **{k: np.where(which, v, getattr(self, k)) for k, v in blank.items()})
 

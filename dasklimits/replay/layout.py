@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from dasklimits.replay.coordination import portions
 from dasklimits.replay.engine import state as engine
 from dasklimits.replay.engine.state import (
     MOST_STEALS,
@@ -180,6 +181,7 @@ def _tasks(job: Job, pool: Pool, seed: int) -> NDArray[Any]:
     # Each shuffle starts its ranges at another worker, which a job cannot know beforehand.
     shard = (np.floor(nodes.shard * pool.workers + 1e-9) + seed) % pool.workers
     dealt = (job.dealt >= 0) & np.isnan(shard)
+    portion = portions(job, pool)
     return _records(
         engine.Task,
         len(nodes),
@@ -202,9 +204,9 @@ def _tasks(job: Job, pool: Pool, seed: int) -> NDArray[Any]:
         awaited_by=nodes.awaited_by,
         any_order=nodes.any_order,
         client=np.maximum(nodes.submission, 0) // (len(job.client) // job.copies),
-        idle_s=nodes.idle_s,
-        gil_s=nodes.gil_s,
-        cpu_s=nodes.cpu_s,
+        idle_s=nodes.idle_s * portion,
+        gil_s=nodes.gil_s * portion,
+        cpu_s=nodes.cpu_s * portion,
         width=nodes.width,
         stretch_s=nodes.stretch_s,
         appetite=nodes.appetite,

@@ -76,6 +76,12 @@ def test_consumers_of_a_queue_share_its_items(takes, expected_s):
     assert wall_s(made_trace([4.0, 0, 0, 0], takes=takes), 4) == approx(expected_s, abs=0.05)
 
 
+@pytest.mark.parametrize("workers", [1, 2, 3, 4, 5, 8])
+def test_consumers_without_a_thread_leave_the_queue_to_the_others(workers):
+    trace = made_trace([6.0, 0, 0, 0, 0], takes=[61, 1, 1, 1, 1])
+    assert wall_s(trace, workers) == approx(6 / min(workers, 5), abs=0.05)
+
+
 @pytest.mark.parametrize(("pool", "rounds"), [((1, 8), 8), ((2, 8), 4), ((16, 1), 1)])
 def test_each_worker_has_its_own_leases(pool, rounds):
     trace = replace(made_trace([1.0] * 16, lock=0, lock_held=1.0), locks=(Lock(2, True),))
