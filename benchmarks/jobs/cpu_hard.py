@@ -8,6 +8,7 @@ import tempfile
 
 import dask
 import dask.array as da
+import dask.bag as db
 import dask.dataframe as dd
 import numpy as np
 import pandas as pd
@@ -79,6 +80,16 @@ def parquet_round_trip(client):
         dd.read_parquet(folder).groupby("k").v.sum().compute()
 
 
+def resampled_means(seed):
+    rng = np.random.default_rng(seed)
+    values = rng.random(20_000)
+    return [rng.choice(values, len(values)).mean() for _ in range(300)]
+
+
+def bootstrap(client):
+    db.range(36, npartitions=36).map(resampled_means).flatten().std().compute()
+
+
 JOBS = by_name(
     other_programs,
     parquet_round_trip,
@@ -89,4 +100,5 @@ JOBS = by_name(
     matrix_product,
     shuffled_rows,
     quick_python,
+    bootstrap,
 )

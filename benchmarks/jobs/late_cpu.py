@@ -173,16 +173,6 @@ def spectral_radii(client):
     client.gather(client.map(eigenvalues, range(48), pure=False))
 
 
-def resampled_means(seed):
-    rng = np.random.default_rng(seed)
-    values = rng.random(20_000)
-    return [rng.choice(values, len(values)).mean() for _ in range(300)]
-
-
-def bootstrap(client):
-    db.range(36, npartitions=36).map(resampled_means).flatten().std().compute()
-
-
 def hash_then_count(client):
     hashes = client.map(checksum, [80] * 28, pure=False)
     client.gather(client.map(python_loop, [500_000] * 28, hashes, pure=False))
@@ -191,7 +181,6 @@ def hash_then_count(client):
 JOBS = by_name(
     longest_orbits,
     spectral_radii,
-    bootstrap,
     hash_then_count,
     shell_tool,
     merges_as_they_come,

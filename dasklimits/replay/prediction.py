@@ -9,6 +9,7 @@ import numpy as np
 
 from dasklimits.errors import LimitsError
 from dasklimits.replay.build import build_job
+from dasklimits.replay.engine.running import THRASHING_S
 from dasklimits.replay.job import CHORE_COSTS, Client, Job, Pool, Prediction, Schedule
 from dasklimits.replay.runner import expect, simulate
 from dasklimits.trace.model import Ints, Trace
@@ -19,8 +20,8 @@ REACH = 1.6
 NOISE = 0.06
 
 # One replay in each forecast meets a machine on a good day, and one on a bad day: the factors on
-# the tasks' CPU time, and on what Dask itself costs.
-PACES = {1: (0.96, 0.72), 2: (1.04, 1.25)}
+# the tasks' CPU time, on what Dask itself costs, and on stretches too short to measure well.
+PACES = {1: (0.96, 0.72, 4.0), 2: (1.04, 1.25, 0.25)}
 _PACED = (*CHORE_COSTS, "fetch_s", "fetch_byte_s")
 
 
@@ -66,13 +67,15 @@ def forecast(job: Job, pool: Pool, first: Replayed | None = None) -> Prediction:
 
 def _rerun(job: Job, seed: int, runs: int) -> Job:
     """The job as another run of it may turn out."""
-    on_tasks, on_dask = PACES.get(seed, (1.0, 1.0))
+    on_tasks, on_dask, on_stretches = PACES.get(seed, (1.0, 1.0, 1.0))
+    stretch_s = job.nodes.stretch_s
     nodes = dataclasses.replace(
         job.nodes,
         rank=_reordered(job, seed / runs),
         gil_s=job.nodes.gil_s * on_tasks,
         cpu_s=job.nodes.cpu_s * on_tasks,
         pack_s=job.nodes.pack_s * on_tasks,
+        stretch_s=np.where(stretch_s < THRASHING_S, stretch_s * on_stretches, stretch_s),
     )
     costs = {name: getattr(job.overheads, name) * on_dask for name in _PACED}
     return dataclasses.replace(

@@ -97,8 +97,20 @@ def test_native_code_that_keeps_asking_for_the_gil_stalls_beside_python(asked, w
 
 def test_threads_that_pass_the_gil_every_few_microseconds_do_worse_than_one():
     trace = made_trace([0.1] * 40, cpu=0.1, gil_samples=10.0, gil_held=1.0, gil_asked=2.0)
-    assert replay(trace, 1, 4).wall_s == approx(5.8, rel=0.1)
+    assert replay(trace, 1, 4).wall_s == approx(4.4, rel=0.05)
     assert replay(trace, 4, 1).wall_s == approx(1.0, rel=0.05)
+    predicted = predict([trace], Pool(1, 4))
+    assert predicted.low_s < 3.2 and predicted.high_s > 5.6  # machines differ this much
+
+
+def test_threads_gain_by_degrees_as_native_code_asks_less_often():
+    gil = {"gil_samples": 10.0, "gil_held": 1.0, "gil_asked": 1.0}
+    walls = [
+        replay(made_trace([0.1] * 40, cpu=0.1, gil_watched=stretch_s, **gil), 1, 4).wall_s
+        for stretch_s in np.geomspace(2e-5, 2e-4, 8)
+    ]
+    steps = np.diff(np.log(walls))
+    assert (steps > -0.45).all() and (steps < 0).all()
 
 
 def test_each_running_task_adds_its_scratch_to_the_peak():

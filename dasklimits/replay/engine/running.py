@@ -1,5 +1,7 @@
 """A running task: its turns at a core, the GIL and its lock."""
 
+import math
+
 from dasklimits.replay.engine.clock import (
     BRIEF_S,
     CORE_GIVEN,
@@ -30,8 +32,8 @@ LONGEST_UNEVEN_S = 0.05
 REFILL_S = 0.0015  # only so much of a task runs on cold caches
 WAKING_S = 0.0001  # of a thread that has waited for the GIL
 LEAST_STALL_S = 0.0002
-THRASHING_S = 0.00003
-PASSING_S = 0.00001  # of the GIL, from one core to another
+THRASHING_S = 0.0002  # native code in shorter stretches begins to lose by threads
+PASSING_S = 0.000002  # of the GIL, from one core to another
 SQLITE_SLEEPS_MS = (1, 2, 5, 10, 15, 20, 25, 25, 25, 50, 50, 100)  # sqliteDefaultBusyCallback
 MOST_REFUSALS = 100  # then a task waits in line, which bounds the work of a replay
 
@@ -68,9 +70,10 @@ def take_gil(s: State, t: int) -> None:
     task.cpu_s *= factor
     side_by_side = world.cores > 1.5 * world.workers
     if task.stretch_s < THRASHING_S and s.workers[task.worker].running > 1 and side_by_side:
-        # Threads that run side by side and pass the GIL this often do worse than one.
-        task.gil_s += task.cpu_s * task.width * (1 + PASSING_S / task.stretch_s)
-        task.cpu_s = 0.0
+        # Threads that run side by side and pass the GIL ten times as often do worse than one.
+        in_turns_s = task.cpu_s * min(math.log10(THRASHING_S / task.stretch_s), 1.0)
+        task.gil_s += in_turns_s * task.width * (1 + PASSING_S / task.stretch_s)
+        task.cpu_s -= in_turns_s
     task.allowed_by = allowed_by(s, task.worker, task.gil_s + task.cpu_s * task.width)
     if task.gil_s == 0:
         take_cpu(s, t)
