@@ -27,7 +27,7 @@ FILES = ("", 0)  # its shares are of the time since a file was locked: open, and
 # Each has a SerializableLock, which holds within one process. xarray's guards netCDF and HDF5.
 _MODULES = ("dask.utils", "xarray.backends.locks")
 _MOST_NAMES = 1000
-_ROUND_TRIP_S = 0.001  # of a call to an actor, for which the actor is free
+_ROUND_TRIP_S = 0.002  # of a call to an actor, for which the actor is free
 
 _uses: Counter[Identity] = Counter()
 _quickest: dict[tuple[str, str], float] = {}  # call of each actor's methods

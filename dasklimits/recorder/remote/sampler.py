@@ -166,8 +166,10 @@ class Sampler:
         if len(self.running) == 1:
             running[0].count_objects()
         cost = time.thread_time() - began
-        share = _LOCKED_SHARE if self.holds.found_any else _INSPECTING_SHARE
-        self._next_inspection = time.perf_counter() + cost / share
+        pause = cost / _INSPECTING_SHARE
+        if self.holds.found_any:  # at an even pace, a task's only sample would fall in its middle
+            pause = cost / _LOCKED_SHARE * -math.log(1 - self._random())
+        self._next_inspection = time.perf_counter() + pause
 
     def _count_held(self, used: dict[TaskThread, float], due: float, weight: float) -> None:
         """The tasks that ran when the sampler woke share the sample, by their CPU time."""
