@@ -45,6 +45,7 @@ from dasklimits.analysis.study import Study
 from dasklimits.replay import Pool, build_job, forecast
 from dasklimits.trace import load
 
+METHODS = ("replay", "amdahl", "list", "rerun")  # the last is one real run against the others
 CORES = os.cpu_count()
 LARGE = ((4, 1), (8, 1), (4, 4), (8, 4))
 THROTTLED = ((1, 1), (3, 1), (4, 1), (6, 1))
@@ -138,6 +139,7 @@ def score(suite, folder):
                 point["outside"] = max(
                     ours.wall_s / max(walls) - 1, 1 - ours.wall_s / min(walls), 0
                 )
+                point["rerun"] = walls[0] / median(walls[1:] or walls) - 1
                 point["inside"] = [ours.low_s <= wall <= ours.high_s for wall in walls]
                 point["width"] = (ours.high_s - ours.low_s) / ours.wall_s
                 points.append(point)
@@ -153,12 +155,13 @@ def score(suite, folder):
 
 
 def summarise(title, points, regrets):
-    errors = {m: [abs(point[m]) for point in points] for m in ("replay", "amdahl", "list")}
+    errors = {m: [abs(point[m]) for point in points] for m in METHODS}
     inside = [hit for point in points for hit in point["inside"]]
     print(
         f"{title}: {len(points)} points. Median (worst) error: "
         + ", ".join(f"{m} {median(e):.1%} ({max(e):.0%})" for m, e in errors.items())
-        + f". Furthest outside the real runs {max(point['outside'] for point in points):.0%}."
+        + f". Over 20% outside the real runs: {sum(point['outside'] > 0.2 for point in points)},"
+        f" by up to {max(point['outside'] for point in points):.0%}."
         f" Runs in range {sum(inside) / len(inside):.0%},"
         f" median width {median(point['width'] for point in points):.1%}."
         f" Recommended pool within 10% of the best: {sum(r <= 0.1 for r in regrets)}"
