@@ -18,7 +18,7 @@ from dasklimits.recorder.remote import layout
 from dasklimits.recorder.waiters import Wait
 from dasklimits.recorder.waits import follow_task_waits, match_collected, match_waits
 from dasklimits.trace import model
-from dasklimits.trace.model import Ints, Outcome, Trace
+from dasklimits.trace.model import Flags, Ints, Outcome, Trace
 
 Chunks = Sequence[dict[str, Any]]
 
@@ -77,9 +77,9 @@ def build(
     tasks = _task_columns(chunks)
     window = window or _active_window(graphs, header)
     start = min(window.start, graphs["received"].min(initial=np.inf))
-    end = max(
-        window.end, start, *(c.max(initial=start) for c in (tasks["reported"], graphs["ready"]))
-    )
+    in_time = _in_time(tasks, header, window)
+    events = (tasks["reported"][in_time], graphs["ready"])
+    end = max(window.end, *(times.max(initial=start) for times in events))
     wall_s = float(end - start)
 
     def clock(times: Any) -> Any:
@@ -91,6 +91,7 @@ def build(
     ready = np.append(graphs["ready"], -np.inf)[tasks["submission"]]
     tasks["assigned"] = np.minimum(np.maximum(tasks["assigned"], ready), tasks["reported"])
     attempts = settle_withdrawn(tasks, _table(chunks, "cancellations"), header["workers"], end)
+    attempts &= in_time
     for name in ("assigned", "reported"):
         tasks[name] = np.maximum(tasks[name], start)
     place_in_time(tasks)
@@ -157,6 +158,17 @@ def build_empty(window: Window, problems: Iterable[str]) -> Trace:
         "flags": (),
     }
     return build((), header, window, problems)
+
+
+def count_unfinished(chunks: Chunks, header: dict[str, Any], window: Window) -> int:
+    tasks = _table(chunks, "tasks")
+    late = ~_in_time(tasks, header, window) & (tasks["outcome"] != layout.WITHDRAWN)
+    return int(header["unfinished"] + late.sum())
+
+
+def _in_time(tasks: Columns, header: dict[str, Any], window: Window) -> Flags:
+    """The recorder waits a moment for the last reports. A job that outlasts that ends on time."""
+    return tasks["reported"] <= (window.end if header["unfinished"] else np.inf)
 
 
 def _table(chunks: Chunks, name: str) -> Columns:

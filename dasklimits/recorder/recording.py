@@ -13,7 +13,7 @@ from distributed import Client, Scheduler, default_client
 
 from dasklimits.errors import LimitsError
 from dasklimits.files import PathLike, check_writable
-from dasklimits.recorder.build import Window, build
+from dasklimits.recorder.build import Window, build, count_unfinished
 from dasklimits.recorder.link import Link
 from dasklimits.recorder.remote.threads import machine
 from dasklimits.recorder.watch import Watch
@@ -119,16 +119,16 @@ def conclude(
     """Close the link, and build the trace from all that it holds."""
     link.finish(graphs)
     header, chunks = link.header, link.chunks[:]
+    inside = any(scheduler.id == header["scheduler"] for scheduler in Scheduler._instances)
+    window = replace(window.shifted(link.offset), machine=machine(), has_scheduler=inside)
     if not link.ended:
         problems = [*problems, "The scheduler was lost; the trace holds what it had sent by then."]
     elif not header["problems"]:
         if header["arrived"] < graphs:
             problems = [*problems, "Some of the job's graphs had not reached the scheduler."]
         elif header["unfinished"]:
-            count = f"{header['unfinished']:,}"
+            count = f"{count_unfinished(chunks, header, window):,}"
             problems = [*problems, f"The recording ended with {count} of its tasks unfinished."]
-    inside = any(scheduler.id == header["scheduler"] for scheduler in Scheduler._instances)
-    window = replace(window.shifted(link.offset), machine=machine(), has_scheduler=inside)
     return build(chunks, header, window, problems, facts)
 
 

@@ -292,6 +292,19 @@ def test_unfinished_and_borrowed_tasks_are_named(client, recorded):
     assert "already running" in recorded(client, job).notes[0]
 
 
+def test_tasks_that_outlast_the_block_do_not_lengthen_it(client):
+    began = time.perf_counter()
+    with record(client=client) as recording:
+        futures = client.map(time.sleep, [0.02] * 500, pure=False)
+        futures[0].result()
+        inside = time.perf_counter() - began
+    client.cancel(futures)
+    trace = recording.trace
+    assert trace.wall_s < inside + 0.05
+    unfinished = 500 - len(trace.tasks)
+    assert trace.problems == (f"The recording ended with {unfinished} of its tasks unfinished.",)
+
+
 @pytest.mark.parametrize("probed", [True, False])
 def test_a_workers_clock_is_30_s_off(own_pool, recorded, monkeypatch, probed):
     import distributed.worker
