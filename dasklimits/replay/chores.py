@@ -23,6 +23,9 @@ WORKER = {
     "shard": 1.5,
     "worker_second": 28.0,
 }
+# What only some tasks cost a worker's loop. Unlike batches and rest, it is the same on any pool.
+PARTICULAR = {"computed_ms": 0.25, "shuffle_output": 1.0, "launch": 1.2, "secession": 0.4}
+COOLING_MS = 3  # after a task has computed for so long, the loop's caches are cold
 SCHEDULER = {
     "task": 0.05,
     "input": 0.02,
@@ -40,7 +43,7 @@ def weigh(trace: Trace, rows: Ints, fetched_keys: Ints) -> list[Floats]:
     counts = _count(trace, rows, fetched_keys)
     return [
         np.sum([weight * counts[name] for name, weight in table.items()], axis=0)
-        for table in (WORKER, SCHEDULER, RESTING_SCHEDULER)
+        for table in (WORKER, PARTICULAR, SCHEDULER, RESTING_SCHEDULER)
     ]
 
 
@@ -67,6 +70,10 @@ def _count(trace: Trace, rows: Ints, fetched_keys: Ints) -> dict[str, Floats]:
         "shard": (tasks.shuffled[rows] > 0) * 1.0 * len(trace.workers),
         "graph": evenly * (len(trace.submissions) - 1),
         "gather": evenly * _gathers(trace),
+        "computed_ms": np.minimum(np.nan_to_num(tasks.cpu[rows]) * 1000, COOLING_MS),
+        "shuffle_output": (tasks.shard[rows] >= 0) * 1.0,
+        "launch": evenly * (trace.submissions.parent >= 0).sum(),
+        "secession": (tasks.seceded[rows] > 0) * 1.0,
         "second": elapsed,
         "worker_second": own_elapsed,
     }

@@ -29,6 +29,7 @@ CHARGES = {
     "fetch_key": 0.33,
     "shard": 0.9,
     "gather": 0.45,
+    "particular": 0.6,
     "resting_second": 24,
 }
 USUAL_UNIT_S = 0.001  # where no loop was measured
@@ -109,7 +110,8 @@ def _units(
     rows = np.flatnonzero(tasks.outcome == Outcome.DONE)
     if not len(rows):
         return _Unit(), _Unit(), 0.0
-    weights, working, resting = chores.weigh(trace, rows, packing.fetched_keys)
+    usual, particular, working, resting = chores.weigh(trace, rows, packing.fetched_keys)
+    weights = usual + particular
     bulk_s = disk_s + 2 * transfers.duration[transfers.nbytes >= LARGE_BYTES].sum()
     bulk_s += packing.fetched_s.sum() / 2 + 2 * packing.hidden_bytes / LOOPBACK_BYTES_PER_S
     bulky = bulk_s > USUAL_UNIT_S * weights.sum() / 2
@@ -126,6 +128,8 @@ def _units(
         known = _Unit((scheduler or workers or _Unit()).unit_s)
         scheduler, workers = scheduler or known, workers or known
     extra_s = (tasks.worker_cpu - setup_s)[rows] - workers.unit_s * weights
+    particular_s = CHARGES["particular"] * workers.unit_s * float(particular.mean())
+    workers = workers._replace(bulk_s=workers.bulk_s + particular_s)
     return scheduler, workers, _shard_byte_s(trace, rows, extra_s)
 
 

@@ -184,6 +184,17 @@ def test_thousands_of_keys_in_one_fetch_cost_little_each():
     assert 0.1 < run.start[-1] - run.stop[:-1].max() < 0.4
 
 
+def test_what_computing_tasks_cost_a_loop_is_not_taken_for_a_slow_machine():
+    def overheads(cpu_s, loop_s):
+        trace = made_trace([0.05] * 60, cpu=[cpu_s] * 60, worker_cpu=[loop_s] * 60)
+        return build_job([trace]).overheads
+
+    light, heavy, slow = overheads(0, 0.002), overheads(0.005, 0.0029), overheads(0, 0.0029)
+    assert heavy.resting_cores == approx(light.resting_cores, rel=0.05)
+    assert slow.resting_cores == approx(1.45 * light.resting_cores)
+    assert heavy.worker_task_s > slow.worker_task_s
+
+
 def test_a_resource_limits_each_worker():
     trace = dataclasses.replace(
         made_trace([0.1] * 16, restriction=0),

@@ -37,7 +37,7 @@ KIND_BITS = 5
 SWITCH_INTERVAL_S = 0.005  # sys.getswitchinterval()
 JITTER = 0.6  # of a brief cost, either way
 BRIEF_S = 0.003
-SCATTERED_S = 0.05  # longer work of a loop is one piece, such as an import, and stays warm
+SCATTERED_S = 0.008  # longer work of a loop is one piece, such as an import, and gets warm
 TIMER_SLACK_S = 0.001  # epoll rounds a time-out up to a whole millisecond
 
 
