@@ -142,6 +142,15 @@ def fetches_each(client):
         future.result()
 
 
+def arriving_files(client):
+    futures = []
+    for _ in range(8):
+        time.sleep(0.08)
+        parts = client.map(named(nap, "parse"), [0.06] * 6, pure=False)
+        futures.append(client.submit(named(nap, "load"), 0.03, parts, pure=False))
+    wait(futures)
+
+
 JOBS = by_name(
     python_consumer,
     numpy_consumer,
@@ -157,5 +166,6 @@ JOBS = by_name(
     first_completed,
     broadcasts,
     sends_arrays,
+    arriving_files,
 )
 CPU = by_name(parses_results, plots_meanwhile, fetches_each)

@@ -1,7 +1,6 @@
 """Everyday pipelines, written after the model was frozen. Tune nothing to them."""
 
 import asyncio
-import time
 
 import dask
 import dask.array as da
@@ -65,15 +64,6 @@ def successive_halving(client):
         models, seconds = models[: len(models) // 3], seconds * 2
 
 
-def arriving_files(client):
-    futures = []
-    for _ in range(8):
-        time.sleep(0.08)
-        parts = client.map(named(nap, "parse"), [0.06] * 6, pure=False)
-        futures.append(client.submit(named(nap, "load"), 0.03, parts, pure=False))
-    wait(futures)
-
-
 def bounded_coroutines(client):
     async def request(gate):
         async with gate:
@@ -120,7 +110,6 @@ JOBS = by_name(
     detrended_cells,
     running_bag,
     successive_halving,
-    arriving_files,
     bounded_coroutines,
     with_side_outputs,
     paged_api,

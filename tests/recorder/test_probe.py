@@ -5,6 +5,7 @@ import subprocess
 import sys
 import threading
 import time
+import uuid
 import weakref
 from collections import Counter
 from types import SimpleNamespace
@@ -189,6 +190,27 @@ def test_each_result_of_one_fetch_has_its_own_cost_and_size(client, recorded, ro
     assert tasks.nbytes[hidden] < 1000 and tasks.wire_bytes[hidden] == pytest.approx(8e6, rel=0.01)
     assert tasks.packing[long] > 100 * tasks.packing[hidden]
     assert all(worker.item_s > 0 for worker in trace.workers)
+
+
+@pytest.mark.parametrize("chance", ["collection", "import"])
+def test_what_befalls_one_send_is_not_the_cost_of_its_result(client, recorded, chance):
+    first, second = sorted(client.nthreads())[:2]
+
+    class Unlucky:
+        def __reduce__(self):
+            if chance == "collection":
+                gc.collect()
+            else:
+                sum(range(1_000_000))
+                sys.modules[f"imported_{uuid.uuid4().hex}"] = sys
+            return int, ()
+
+    def job():
+        made = client.submit(Unlucky, workers=[first], pure=False)
+        client.submit(str, made, workers=[second]).result()
+
+    tasks = recorded(client, job).tasks
+    assert len(tasks) == 2 and not (tasks.packing > tasks.transfer.sum() / 2).any()
 
 
 def test_a_result_that_cannot_be_sent_fails_as_it_would_have(client, recorded):

@@ -1,9 +1,13 @@
 """What it costs a worker to send a result, which the size that Dask gives it does not tell."""
 
+import gc
+import math
+import sys
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache
 from itertools import islice, pairwise
+from threading import get_ident
 from time import perf_counter, thread_time
 from typing import Any
 
@@ -16,6 +20,7 @@ from .layout import NAME
 
 _FEWEST_ITEMS = 16
 _NOTABLE_S = 0.001
+_MOST_WITH_COLLECTIONS = 3  # times the rest of a send
 _HIDDEN_BYTES = 100_000
 _BARE_BYTES = 100  # what Dask gives an object whose class it does not know
 _DEEPEST, _MOST_PARTS = 2, 32
@@ -61,18 +66,42 @@ def timing_replies(worker: Any, to_frames: Callable[..., Any]) -> Callable[..., 
     def timed(msg: Any, *args: Any, **kwargs: Any) -> Any:
         if type(msg) is not dict or msg.keys() != {"status", "data"}:  # as Worker.get_data replies
             return to_frames(msg, *args, **kwargs)
-        began = thread_time()
-        frames = to_frames(msg, *args, **kwargs)
+        with _Stopwatch() as watch:
+            frames = to_frames(msg, *args, **kwargs)
         with suppress(Exception):
-            _report(worker, list(msg["data"]), frames, thread_time() - began)
+            _report(worker, list(msg["data"]), frames, watch.cpu_s)
         return frames
 
     return timed
 
 
+class _Stopwatch:
+    """One send stands for all of its step, so it must not hold what other sends will not pay.
+
+    That is an import, or a collection of the whole heap that the send did little to bring on.
+    """
+
+    def __enter__(self) -> "_Stopwatch":
+        self._thread, self._modules = get_ident(), len(sys.modules)
+        self._collecting_s, self._began = 0.0, thread_time()
+        gc.callbacks.append(self._collection)
+        return self
+
+    def _collection(self, phase: str, info: dict[str, int]) -> None:
+        if info["generation"] == 2 and get_ident() == self._thread:
+            self._collecting_s += thread_time() * (1 if phase == "stop" else -1)
+
+    def __exit__(self, *error: object) -> None:
+        gc.callbacks.remove(self._collection)
+        took = thread_time() - self._began
+        self.cpu_s = min(took, _MOST_WITH_COLLECTIONS * (took - self._collecting_s))
+        if len(sys.modules) != self._modules:
+            self.cpu_s = math.nan
+
+
 def _report(worker: Any, keys: list[Any], frames: list[Any], cpu_s: float) -> None:
     hidden = sum(map(nbytes, frames)) - sum(worker.state.tasks[key].nbytes for key in keys)
-    if cpu_s <= _NOTABLE_S * len(keys) and hidden <= _HIDDEN_BYTES * len(keys):
+    if not (cpu_s > _NOTABLE_S * len(keys) or hidden > _HIDDEN_BYTES * len(keys)):
         return
     places = msgpack.loads(frames[0], use_list=False, strict_map_key=False)["data"].values()
     bounds = [*(place["__Serialized__"] for place in places), len(frames)]
