@@ -90,6 +90,15 @@ def bootstrap(client):
     db.range(36, npartitions=36).map(resampled_means).flatten().std().compute()
 
 
+def gzip_size(seed):
+    data = np.random.default_rng(seed).integers(0, 32, 1_200_000, np.uint8).tobytes()
+    return len(subprocess.run(["gzip", "-c"], input=data, capture_output=True, check=True).stdout)
+
+
+def shell_tool(client):
+    client.gather(client.map(gzip_size, range(24), pure=False))
+
+
 JOBS = by_name(
     other_programs,
     parquet_round_trip,
@@ -101,4 +110,5 @@ JOBS = by_name(
     shuffled_rows,
     quick_python,
     bootstrap,
+    shell_tool,
 )

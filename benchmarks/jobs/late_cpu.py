@@ -5,7 +5,6 @@ import hashlib
 import io
 import operator
 import random
-import subprocess
 import time
 from collections import Counter
 from fractions import Fraction
@@ -130,15 +129,6 @@ def throttled_mix(client):
     client.gather(client.map(numpy_loop, [40] * 20, read))
 
 
-def gzip_size(seed):
-    data = np.random.default_rng(seed).integers(0, 32, 1_200_000, np.uint8).tobytes()
-    return len(subprocess.run(["gzip", "-c"], input=data, capture_output=True, check=True).stdout)
-
-
-def shell_tool(client):
-    client.gather(client.map(gzip_size, range(24), pure=False))
-
-
 def merges_as_they_come(client):
     for _ in as_completed(client.map(checksum, [100] * 32, pure=False), with_results=True):
         count_rows(1)
@@ -182,7 +172,6 @@ JOBS = by_name(
     longest_orbits,
     spectral_radii,
     hash_then_count,
-    shell_tool,
     merges_as_they_come,
     sorted_chunks,
     csv_rows,

@@ -95,6 +95,8 @@ def own_costs(trace: Trace, quota: float | None, packing: Packing) -> Costs:
     native[_step_ratio(trace, native, duration) < 0.1] = 0
     handed = np.minimum(idle, native)
     free = cpu * (1 - gil_share) + handed
+    # Its thread was then seen asleep because it waited for them, and not for the GIL.
+    stretch = np.fmax(stretch, USUAL_STRETCH_S * (_step_ratio(trace, handed, free) > 0.5))
     most = max((worker.cores or 1024 for worker in trace.workers), default=1)
     width = np.clip((cpu * (1 - gil_share) + native) / np.maximum(free, 1e-9), 1, most)
 

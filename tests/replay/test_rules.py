@@ -103,6 +103,12 @@ def test_threads_that_pass_the_gil_every_few_microseconds_do_worse_than_one():
     assert predicted.low_s < 3.2 and predicted.high_s > 5.6  # machines differ this much
 
 
+def test_a_task_that_waits_for_another_program_does_not_ask_for_the_gil():
+    gil = {"gil_samples": 10.0, "gil_held": 0.1, "gil_asked": 2.0}
+    trace = made_trace([0.1] * 40, cpu=0.02, native_cpu=0.08, **gil)
+    assert replay(trace, 1, 4).wall_s == approx(1.0, rel=0.1)
+
+
 def test_threads_gain_by_degrees_as_native_code_asks_less_often():
     gil = {"gil_samples": 10.0, "gil_held": 1.0, "gil_asked": 1.0}
     walls = [
