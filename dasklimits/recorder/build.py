@@ -75,9 +75,9 @@ def build(
     graphs = _table(chunks, "submissions")
     graphs = _rows(graphs, np.argsort(graphs["number"]))
     tasks = _task_columns(chunks)
+    in_time = _in_time(tasks, header, window)
     window = window or _active_window(graphs, header)
     start = min(window.start, graphs["received"].min(initial=np.inf))
-    in_time = _in_time(tasks, header, window)
     events = (tasks["reported"][in_time], graphs["ready"])
     end = max(window.end, *(times.max(initial=start) for times in events))
     wall_s = float(end - start)
@@ -166,9 +166,9 @@ def count_unfinished(chunks: Chunks, header: dict[str, Any], window: Window) -> 
     return int(header["unfinished"] + late.sum())
 
 
-def _in_time(tasks: Columns, header: dict[str, Any], window: Window) -> Flags:
+def _in_time(tasks: Columns, header: dict[str, Any], window: Window | None) -> Flags:
     """The recorder waits a moment for the last reports. A job that outlasts that ends on time."""
-    return tasks["reported"] <= (window.end if header["unfinished"] else np.inf)
+    return tasks["reported"] <= (window.end if window and header["unfinished"] else np.inf)
 
 
 def _table(chunks: Chunks, name: str) -> Columns:
