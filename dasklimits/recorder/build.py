@@ -150,6 +150,7 @@ def build_empty(window: Window, problems: Iterable[str]) -> Trace:
     """The trace of a job that never connected to a pool."""
     header = {
         "active": window.end,
+        "unfinished": 0,
         "workers": (),
         "settings": {"steal_due": None},
         "dask_version": version("distributed"),
