@@ -144,5 +144,5 @@ async def _offset(comm: Any) -> float:
 def cannot_follow(dask_version: str, moved: list[str]) -> str:
     return (
         f"The scheduler runs Dask {dask_version}, where the recorder cannot find "
-        f"{', '.join(moved)}. Use a Dask release from 2025.1 to 2026.11, or upgrade dasklimits."
+        f"{', '.join(moved)}. Use a Dask release from 2025.1 to 2027.1, or upgrade dasklimits."
     )

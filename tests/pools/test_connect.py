@@ -9,6 +9,7 @@ from distributed.versions import get_versions
 from dasklimits.errors import LimitsError
 from dasklimits.pools import versions
 from dasklimits.pools.connect import chosen_address, open_pool
+from dasklimits.recorder.remote.handlers import uncache
 
 
 def refusal(**options):
@@ -108,6 +109,7 @@ def pretend(node, **packages):
     installed = get_versions(versions.EXTRA_PACKAGES)
     installed["packages"].update(packages)
     node.handlers["versions"] = lambda packages=None: installed
+    uncache(node, "versions")
 
 
 def test_another_python_on_the_scheduler_is_refused_with_the_remedy(small_pool):

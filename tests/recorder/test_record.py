@@ -62,6 +62,17 @@ def test_the_graph_is_as_it_would_have_been_and_nothing_stays_behind(client, poo
     assert [(w.threads, w.host) for w in trace.workers] == [(1, 0)] * 4 and not trace.notes
 
 
+def test_a_handler_that_was_called_before_is_followed_and_let_go(client, pool, recorded):
+    def job():
+        table = client.submit(abs, 1, pure=False)
+        client.replicate([table], n=2)
+
+    job()
+    assert recorded(client, job).tasks.replicas.tolist() == [2]
+    cached = getattr(pool.scheduler, "_get_handler_cache", {})
+    assert all(pool.scheduler.handlers.get(op) == found[0] for op, found in cached.items())
+
+
 def test_scattered_and_earlier_results_are_data(client, recorded, rows):
     earlier = client.submit(bytes, 1000)
     wait(earlier)

@@ -43,6 +43,11 @@ def moved_internals(scheduler: Any) -> list[str]:
     return moved + [f"update_graph({name})" for name in wanted if name not in parameters]
 
 
+def uncache(scheduler: Any, op: str) -> None:
+    """From Dask 2027.1, a server keeps each handler that it has called, and never looks again."""
+    getattr(scheduler, "_get_handler_cache", {}).pop(op, None)
+
+
 def guarded(hook: Callable[..., Any]) -> Callable[..., Any]:
     """An error of ours ends the recordings, and never reaches the scheduler."""
 
@@ -66,6 +71,11 @@ class Handlers:
         self.patches.wrap(self._scheduler.stream_handlers, "update-graph", self._timing_graphs)
         self.patches.wrap(self._scheduler.stream_handlers, "task-erred", self._keeping_failures)
         self.patches.wrap(self._scheduler.handlers, "replicate", self._noting_replicas)
+        uncache(self._scheduler, "replicate")
+
+    def remove(self) -> None:
+        self.patches.undo()
+        uncache(self._scheduler, "replicate")
 
     def expect_late_reports(self) -> None:
         """A task may have ended just as it was withdrawn. The scheduler drops that report."""

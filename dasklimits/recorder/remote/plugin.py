@@ -48,7 +48,7 @@ class Recorder(SchedulerPlugin):
         if self.users:
             return
         scheduler = self.scheduler
-        self._handlers.patches.undo()
+        self._handlers.remove()
         scheduler.plugins.pop(NAME, None)
         scheduler.worker_plugins.pop(NAME, None)
         if not self.closing.is_set():

@@ -13,7 +13,7 @@ import distributed
 from distributed.comm import CommClosedError
 from distributed.core import Status
 
-from .handlers import moved_internals
+from .handlers import moved_internals, uncache
 from .layout import NAME
 from .log import Log
 from .plugin import Recorder, patiently
@@ -34,6 +34,7 @@ async def offer(token: str, probe: bytes, dask_scheduler: Any) -> None:
     async def serve(comm: Any, client: str, limits: dict[str, int]) -> Any:
         expiry.cancel()
         del scheduler.handlers[token]
+        uncache(scheduler, token)
         if moved := moved_internals(scheduler):
             return {"moved": moved, "dask_version": distributed.__version__}
         history = await _history(scheduler)
