@@ -4,7 +4,16 @@ import dataclasses
 
 import numpy as np
 
-from dasklimits.trace.model import Step, Submissions, Tasks, Trace, Transfers, Waits, Worker
+from dasklimits.trace.model import (
+    Cancellations,
+    Step,
+    Submissions,
+    Tasks,
+    Trace,
+    Transfers,
+    Waits,
+    Worker,
+)
 
 
 def made_trace(duration, edges=(), step=0, names=None, **columns) -> Trace:
@@ -59,6 +68,7 @@ def made_trace(duration, edges=(), step=0, names=None, **columns) -> Trace:
         ),
         waits=_table(Waits, 0, {}),
         transfers=_table(Transfers, 0, {}),
+        cancellations=_table(Cancellations, 0, {}),
         steps=tuple(Step(name) for name in names or [f"step{i}" for i in range(len(sizes))]),
         workers=(Worker("0", threads=1),),
     )

@@ -23,6 +23,10 @@ def numpy_consumer(client):
         numpy_loop(10)
 
 
+def streams_results(client):
+    list(as_completed(client.map(nap, [0.02] * 200, pure=False), with_results=True))
+
+
 def works_meanwhile(client):
     running = client.map(nap, [0.03] * 120, pure=False)
     python_loop(6_000_000)
@@ -154,6 +158,7 @@ def arriving_files(client):
 JOBS = by_name(
     python_consumer,
     numpy_consumer,
+    streams_results,
     works_meanwhile,
     prepares_each,
     builds_the_next_request,

@@ -188,8 +188,15 @@ def _warm_up(study: Study, run: _Run) -> _Removal | None:
 
 
 def _client(study: Study, run: _Run) -> _Removal | None:
-    looped = changes.without_waits(run.job, loop_rows(run.job, run.pool.size))
-    return _Removal(changes.without_client_time(looped))
+    job, client = run.job, run.job.client
+    looped = loop_rows(job, run.pool.size)
+    own_s = (
+        np.maximum(client.busy_s, client.think_s) + client.batch_s + client.lag_s + client.unpack_s
+    )
+    brief = not _matters(own_s.sum(), study, run) and not client.fetch_turns[:-1].any()
+    if brief and not looped.any() and not changes.embeds_data(job):
+        return None
+    return _Removal(changes.without_client_time(changes.without_waits(job, looped)))
 
 
 _REMOVALS: dict[Cause, Callable[[Study, _Run], _Removal | None]] = {

@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, fields, replace
 from importlib.metadata import version
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -14,30 +14,25 @@ from dasklimits.recorder.attempts import (
     place_in_time,
     settle_withdrawn,
 )
+from dasklimits.recorder.notes import notes
 from dasklimits.recorder.remote import layout
 from dasklimits.recorder.waiters import Wait
 from dasklimits.recorder.waits import follow_task_waits, match_collected, match_waits
 from dasklimits.trace import model
-from dasklimits.trace.model import Flags, Ints, Outcome, Trace
+from dasklimits.trace.model import Ints, Outcome, Trace
 
 Chunks = Sequence[dict[str, Any]]
 
-_NOTES = {
-    "actors": "Calls to actors do not pass through the scheduler, and count as the caller's time.",
-    "rebalanced": "Results were rebalanced. The replay leaves each where it was computed.",
-    "borrowed": (
-        "The job used tasks that were already running for another client, or from before the "
-        "recording. They count as ready data, and the wait for them is not explained."
-    ),
-}
-_SINGLY = (
-    "The client took results in batches, but one at a time on this pool, so its time counts for "
-    "each result. If it spends that once a batch, record on a pool where batches are larger."
-)
-_SHARED = (
-    "Several of the client's threads sent graphs. The trace does not tell which thread waited for "
-    "which result, so predictions for larger pools may be too slow."
-)
+
+class Stretch(NamedTuple):
+    """A client's time from one graph to the next, as in the columns of Submissions."""
+
+    busy: float = 0.0
+    fetching: float = 0.0
+    prefetching: float = 0.0
+    stalling: float = 0.0
+    cpu: float = np.nan
+    core_wait: float = np.nan
 
 
 @dataclass(frozen=True)
@@ -47,11 +42,7 @@ class Window:
     start: float
     end: float
     woke: float
-    busy: float
-    fetching: float = 0.0
-    stalling: float = 0.0
-    cpu: float = np.nan
-    core_wait: float = np.nan
+    last: Stretch
     waits: Sequence[Wait] = ()
     singly: bool = False  # the client asked for batches of results, and got one at a time
     shared: bool = False  # several threads sent graphs
@@ -70,12 +61,17 @@ def build(
     window: Window | None = None,
     problems: Iterable[str] = (),
     facts: dict[str, Any] | None = None,
+    count_unfinished: bool = False,
 ) -> Trace:
     """Without a window, the trace runs from the first graph to the last activity."""
     graphs = _table(chunks, "submissions")
     graphs = _rows(graphs, np.argsort(graphs["number"]))
     tasks = _task_columns(chunks)
-    in_time = _in_time(tasks, header, window)
+    # The recorder waits a moment for the last reports. A job that outlasts that ends on time.
+    in_time = tasks["reported"] <= (window.end if window and header["unfinished"] else np.inf)
+    if count_unfinished and header["unfinished"]:
+        count = header["unfinished"] + (~in_time & (tasks["outcome"] != layout.WITHDRAWN)).sum()
+        problems = [*problems, f"The recording ended with {count:,} of its tasks unfinished."]
     window = window or _active_window(graphs, header)
     start = min(window.start, graphs["received"].min(initial=np.inf))
     events = (tasks["reported"][in_time], graphs["ready"])
@@ -126,6 +122,7 @@ def build(
         submissions=_submissions(graphs, parents, new_row, window, clock, wall_s),
         waits=waits,
         transfers=model.Transfers(**transfers),
+        cancellations=_cancellations(_table(chunks, "given_up"), graphs, new_row, used, clock),
         steps=tuple(model.Step(*steps[number]) for number in used),
         workers=pool,
         restrictions=tuple(
@@ -141,7 +138,7 @@ def build(
         client_host=hosts.get(window.machine),
         client_has_scheduler=window.has_scheduler,
         problems=(*problems, *header["problems"], *_restarts(header)),
-        notes=tuple(_notes(header, workers, tasks, window)),
+        notes=tuple(notes(header["flags"], workers, tasks, window.singly, window.shared)),
         facts=facts or {},
     )
 
@@ -159,17 +156,6 @@ def build_empty(window: Window, problems: Iterable[str]) -> Trace:
         "flags": (),
     }
     return build((), header, window, problems)
-
-
-def count_unfinished(chunks: Chunks, header: dict[str, Any], window: Window) -> int:
-    tasks = _table(chunks, "tasks")
-    late = ~_in_time(tasks, header, window) & (tasks["outcome"] != layout.WITHDRAWN)
-    return int(header["unfinished"] + late.sum())
-
-
-def _in_time(tasks: Columns, header: dict[str, Any], window: Window | None) -> Flags:
-    """The recorder waits a moment for the last reports. A job that outlasts that ends on time."""
-    return tasks["reported"] <= (window.end if window and header["unfinished"] else np.inf)
 
 
 def _table(chunks: Chunks, name: str) -> Columns:
@@ -192,7 +178,7 @@ def _rows(table: Columns, which: Any) -> Columns:
 def _active_window(graphs: Columns, header: dict[str, Any]) -> Window:
     end = header["now" if header["unfinished"] else "active"]
     start = (graphs["sent"] - graphs["busy"])[0] if len(graphs["sent"]) else end
-    return Window(start, end, end, 0.0)
+    return Window(start, end, end, Stretch())
 
 
 def _task_columns(chunks: Chunks) -> Columns:
@@ -209,6 +195,7 @@ def _task_columns(chunks: Chunks) -> Columns:
         "collections": {"items": nothing},
         "coordination": dict.fromkeys(("seceded", "rejoining", "takes"), nothing)
         | {"since": 0.0, "wait_count": 0, "got_count": 0},
+        "faults": {"faults": 0.0, "kernel_cpu": 0.0},
         "opaque": {"wire_bytes": np.nan},
         "sends": {"packing": np.nan, "wire_bytes": np.nan},
         "replications": {"replicas": 1.0},
@@ -268,20 +255,38 @@ def _submissions(
     parent[launched] = new_row[parents["row"][known]]
     received = np.append(clock(graphs["received"]), wall_s)
     sent = np.minimum(np.append(clock(graphs["sent"]), wall_s), received)
-    busy = np.clip(np.append(graphs["busy"], window.busy), 0, sent)
-    cpu = np.clip(np.append(graphs["cpu"], window.cpu), 0, busy)
+
+    def part(name: str, most: Any) -> Any:
+        return np.clip(np.append(graphs[name], getattr(window.last, name)), 0, most)
+
+    busy = part("busy", sent)
+    cpu = part("cpu", busy)
     return model.Submissions(
         sent=sent,
         received=received,
         ready=np.append(clock(graphs["ready"]), wall_s),
         woke=np.minimum(clock(np.append(graphs["woke"], window.woke)), sent),
         busy=busy,
-        fetching=np.clip(np.append(graphs["fetching"], window.fetching), 0, busy),
-        stalling=np.clip(np.append(graphs["stalling"], window.stalling), 0, busy),
+        fetching=part("fetching", busy),
+        prefetching=part("prefetching", sent),
+        stalling=part("stalling", busy),
         cpu=cpu,
-        core_wait=np.clip(np.append(graphs["core_wait"], window.core_wait), 0, busy - cpu),
+        core_wait=part("core_wait", busy - cpu),
         nbytes=np.append(graphs["nbytes"], 0),
         parent=parent,
+    )
+
+
+def _cancellations(
+    given_up: Columns, graphs: Columns, new_row: Ints, steps: Ints, clock: Any
+) -> model.Cancellations:
+    known = np.isin(given_up["step"], steps) & np.isin(given_up["submission"], graphs["number"])
+    given_up = _rows(given_up, known)
+    return model.Cancellations(
+        time=clock(given_up["time"]),
+        step=np.searchsorted(steps, given_up["step"]),
+        submission=np.searchsorted(graphs["number"], given_up["submission"]),
+        task=np.append(new_row, -1)[given_up["row"]],
     )
 
 
@@ -328,26 +333,3 @@ def _settings(settings: dict[str, Any], workers: Sequence[Any], start: float) ->
 
 def _restarts(header: dict[str, Any]) -> list[str]:
     return ["The pool was restarted during the recording."] * ("restarted" in header["flags"])
-
-
-def _notes(
-    header: dict[str, Any], workers: Sequence[Any], tasks: Columns, window: Window
-) -> Iterable[str]:
-    yield from (note for flag, note in _NOTES.items() if flag in header["flags"])
-    done = tasks["outcome"] == Outcome.DONE
-    if unprobed := int(np.isnan(tasks["cpu"][done]).sum()):
-        yield (
-            f"The worker probe missed {unprobed:,} of {int(done.sum()):,} tasks, so their CPU "
-            "time, waits for a core and use of the GIL are unknown."
-        )
-    elif np.isnan(tasks["core_wait"][done]).any() or not all(w.get("sampled", 1) for w in workers):
-        yield "Waits for a core and use of the GIL are measured only on Linux with /proc."
-    if not all(worker.get("alone", True) for worker in workers):
-        yield (
-            "Workers shared a process with each other or with the scheduler, and so one GIL. "
-            "Record on worker processes for a prediction that carries over."
-        )
-    if window.singly:
-        yield _SINGLY
-    if window.shared:
-        yield _SHARED

@@ -43,6 +43,7 @@ class Link:
         self.ended = False  # by the scheduler, which then has sent everything
         self._attached: Future[None] = Future()
         self._graphs: Future[int] = Future()
+        self._all_heard = threading.Event()
         self._heard = perf_counter()
         self._thread = threading.Thread(
             target=asyncio.run,
@@ -69,8 +70,11 @@ class Link:
         """Fetch the rest, once the scheduler has the ``graphs`` that were sent to it."""
         self._heard = perf_counter()
         self._ask_for_the_rest(graphs)
-        while self._thread.is_alive() and perf_counter() - self._heard < _PATIENCE_S:
-            self._thread.join(0.1)
+        while not self._all_heard.wait(0.1) and perf_counter() - self._heard < _PATIENCE_S:
+            pass
+
+    def wait_until_detached(self) -> None:
+        self._thread.join(_PATIENCE_S if self.ended else 0)
 
     def _unreachable(self, reason: str) -> LimitsError:
         return LimitsError(
@@ -85,11 +89,14 @@ class Link:
             await self._attach(comm, client)
             self._attached.set_result(None)
             await self._listen(comm)
+            self._all_heard.set()
+            await comm.read()  # the scheduler hangs up once the probes are gone
         except Exception as error:
             if not self._attached.done():
                 ours = isinstance(error, LimitsError)
                 self._attached.set_exception(error if ours else self._unreachable(repr(error)))
         finally:
+            self._all_heard.set()
             if comm:
                 comm.abort()
 

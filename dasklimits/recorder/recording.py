@@ -13,7 +13,7 @@ from distributed import Client, Scheduler, default_client
 
 from dasklimits.errors import LimitsError
 from dasklimits.files import PathLike, check_writable
-from dasklimits.recorder.build import Window, build, count_unfinished
+from dasklimits.recorder.build import Window, build
 from dasklimits.recorder.link import Link
 from dasklimits.recorder.remote.threads import machine
 from dasklimits.recorder.watch import Watch
@@ -105,30 +105,29 @@ class Recording:
         """A trace that cannot be saved is a warning: the job keeps its own result or exception."""
         facts = _storable(self.facts)
         self._trace = conclude(self._link, self._watch.graphs, window, ended_by(error), facts)
-        del self._link, self._watch
         if self.path:
             try:
                 save(self._trace, self.path)
             except LimitsError as failure:
                 warnings.warn(f"{failure} The trace is still in recording.trace.", stacklevel=3)
+        self._link.wait_until_detached()
+        del self._link, self._watch
 
 
 def conclude(
     link: Link, graphs: int, window: Window, problems: list[str], facts: dict[str, Any]
 ) -> Trace:
-    """Close the link, and build the trace from all that it holds."""
+    """End the link, and build the trace from all that it holds."""
     link.finish(graphs)
     header, chunks = link.header, link.chunks[:]
     inside = any(scheduler.id == header["scheduler"] for scheduler in Scheduler._instances)
     window = replace(window.shifted(link.offset), machine=machine(), has_scheduler=inside)
     if not link.ended:
         problems = [*problems, "The scheduler was lost; the trace holds what it had sent by then."]
+    elif not header["problems"] and header["arrived"] < graphs:
+        problems = [*problems, "Some of the job's graphs had not reached the scheduler."]
     elif not header["problems"]:
-        if header["arrived"] < graphs:
-            problems = [*problems, "Some of the job's graphs had not reached the scheduler."]
-        elif header["unfinished"]:
-            count = f"{count_unfinished(chunks, header, window):,}"
-            problems = [*problems, f"The recording ended with {count} of its tasks unfinished."]
+        return build(chunks, header, window, problems, facts, count_unfinished=True)
     return build(chunks, header, window, problems, facts)
 
 

@@ -177,6 +177,7 @@ class _Session:
         self._patches.undo()
         link = self._recorded or next(iter(self._links.values()), None)
         for other in self._links.values():
+            self._stack.callback(other.wait_until_detached)
             if other is not link:
                 other.finish(0)
         if link is None:

@@ -23,6 +23,7 @@ class Waiter:
     woke: float = -math.inf
     waited_s: float = 0.0
     fetched_s: float = 0.0  # the part of its own time in which it fetched results
+    prefetched_s: float = 0.0  # the part of its waits in which as_completed fetched them
     waits: list[Wait] = field(default_factory=list)
     named: bool = True  # each of them says which tasks it was for
 

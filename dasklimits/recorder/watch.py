@@ -12,7 +12,7 @@ from distributed import Client
 from distributed.worker import thread_state
 
 from dasklimits.recorder import hooks
-from dasklimits.recorder.build import Window
+from dasklimits.recorder.build import Stretch, Window
 from dasklimits.recorder.link import Link
 from dasklimits.recorder.remote.layout import MARK
 from dasklimits.recorder.remote.threads import ProcFile, cpu_clock
@@ -59,14 +59,16 @@ class Watch:
         """The window, on this process's clock."""
         now = time.perf_counter()
         self._resume(now)
-        woke, busy, fetching, stalling, cpu, core_wait = self._stretch(now)
+        woke, *parts = self._stretch(now)
         hooks.remove(self)
         with self._lock:
             self._home_queue.close()
         end = now - self._paused_after_waking
         singly = self.batch_sizes[1] > 10 and self.batch_sizes.total() < self.batch_sizes[1] + 2
-        last = (min(woke, end), busy, fetching, stalling, cpu, core_wait)
-        return Window(self._start, end, *last, self._waits or (), singly, self._shared)
+        last = Stretch(*parts)
+        return Window(
+            self._start, end, min(woke, end), last, self._waits or (), singly, self._shared
+        )
 
     @contextmanager
     def paused(self) -> Iterator[None]:
@@ -128,19 +130,19 @@ class Watch:
                 self._cpu_before[self._home] = max(self._cpu_before[self._home], self._home_cpu())
         spent = (math.nan, math.nan) if self._on_a_loop else (used, queued)
         if not self.graphs:
-            return -math.inf, elapsed, 0.0, 0.0, *spent
+            return -math.inf, elapsed, 0.0, 0.0, 0.0, *spent
         seen = not self._blind and thread == self._thread
         waiter = leading(self._own, list(self._others.values())) if seen else None
         if waiter is None:
             self._woke, self._waits = now, None
-            return now, min(used, elapsed), self._own.fetched_s, self._stalled, *spent
+            return now, min(used, elapsed), self._own.fetched_s, 0.0, self._stalled, *spent
         if not waiter.named:
             self._waits = None
         elif self._waits is not None:
             self._waits += waiter.waits
         self._woke = max(self._woke, min(waiter.woke, now))
         busy = max(elapsed - waiter.waited_s, 0.0 if waiter is self._own else min(used, elapsed))
-        return self._woke, busy, waiter.fetched_s, self._stalled, *spent
+        return self._woke, busy, waiter.fetched_s, waiter.prefetched_s, self._stalled, *spent
 
     def waited(
         self, began: float, ended: float, keys: Sequence[Any] | None = None, any_order: bool = False
@@ -159,6 +161,8 @@ class Watch:
             busy = self._busy + began - self._since - self._paused - waiter.waited_s
             waiter.waits.append(Wait(began, ended, busy, any_order, keys))
         fetching, self._fetching = min(self._fetching, max(ended - began, 0.0)), 0.0
+        if any_order:
+            waiter.prefetched_s, fetching = waiter.prefetched_s + fetching, 0.0
         waiter.fetched_s += fetching
         waiter.waited_s += max(ended - began - fetching, 0.0)
         waiter.woke = ended

@@ -36,13 +36,14 @@ def build_job(traces: Sequence[Trace]) -> Job:
     pool = recorded_pool(trace)
     setup_s, warm_setup_s = warming.find_setups(trace, pool)
     spilling = measure_spilling(trace)
-    client, ties, starved_s = follow_client(trace, costs, packing)
+    client, ties, unstarted, starved_s = follow_client(trace, costs, packing)
     nodes = _nodes(trace, ties, costs, packing, setup_s)
     leases = [-k.leases if k.per_worker else 0 if k.by_process else k.leases for k in trace.locks]
     limits = [worker.memory_limit for worker in trace.workers]
     job = Job(
         nodes=with_awaited(trace, cut_parents(trace, nodes)),
         client=client,
+        unstarted=unstarted,
         steps=Steps(
             name=tuple(step.name for step in trace.steps),
             known_s=np.array([-1.0 if s.known_s is None else s.known_s for s in trace.steps]),

@@ -83,5 +83,6 @@ def _gathers(trace: Trace) -> int:
     """How often the client asked a worker for results."""
     tasks, graphs = trace.tasks, trace.submissions
     graph_after = np.searchsorted(np.maximum.accumulate(graphs.sent[:-1]), trace.waits.began)
-    fetched = np.append(graphs.fetching[graph_after] != 0, False)[tasks.wait]
+    fetches = (graphs.fetching != 0) | (graphs.prefetching > 0)
+    fetched = np.append(fetches[graph_after], False)[tasks.wait]
     return len(np.unique(tasks.wait[fetched] * len(trace.workers) + tasks.worker[fetched]))

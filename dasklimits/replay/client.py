@@ -4,10 +4,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from dasklimits.replay.cancelling import follow_cancellations
 from dasklimits.replay.chores import TO_SCHEDULER_S
 from dasklimits.replay.durations import Costs
 from dasklimits.replay.engine.clock import BRIEF_S, SWITCH_INTERVAL_S
-from dasklimits.replay.job import Client
+from dasklimits.replay.job import Client, Unstarted
 from dasklimits.replay.packing import Packing
 from dasklimits.trace.intervals import covered
 from dasklimits.trace.model import Flags, Floats, Ints, Outcome, Trace
@@ -15,6 +16,7 @@ from dasklimits.trace.model import Flags, Floats, Ints, Outcome, Trace
 _LEAST_PAUSE_S = 0.001
 _MOST_PAUSES = 1000
 _QUICK_FETCH_S = 0.001
+_FETCHED_BYTES_PER_S = 2e8  # at least, through the scheduler
 _TELLING_S = 0.002
 _PROMPT_S = 0.01  # from a result to the client's waking
 FETCH_TURNS = 1.4
@@ -29,9 +31,12 @@ class Ties:
     awaited_by: Ints
     any_order: Flags
     freed_by: Ints
+    cancelled: Flags
 
 
-def follow_client(trace: Trace, costs: Costs, packing: Packing) -> tuple[Client, Ties, float]:
+def follow_client(
+    trace: Trace, costs: Costs, packing: Packing
+) -> tuple[Client, Ties, Unstarted, float]:
     """A graph that a task submitted counts with the client's graph before it."""
     tasks, graphs, waits = trace.tasks, trace.submissions, trace.waits
     own = np.flatnonzero(graphs.parent < 0)
@@ -50,8 +55,9 @@ def follow_client(trace: Trace, costs: Costs, packing: Packing) -> tuple[Client,
     sends = rows(np.ones(len(own), bool))
     row_of_graph = np.flatnonzero(sends)
     data = (tasks.outcome == Outcome.DATA) | (tasks.submission < 0)
-    graph = np.maximum(np.searchsorted(own, tasks.submission, side="right") - 1, 0)
-    submission = np.where(data, -1, row_of_graph[np.minimum(graph, len(own) - 2)])
+    graph = np.maximum(np.cumsum(graphs.parent < 0) - 1, 0)
+    graph_row = row_of_graph[np.minimum(graph, len(own) - 2)]
+    submission = np.where(data, -1, graph_row[tasks.submission])
     wanted = tasks.wanted & ~data & (graphs.parent[tasks.submission] < 0)
 
     if len(waits):
@@ -82,19 +88,29 @@ def follow_client(trace: Trace, costs: Costs, packing: Packing) -> tuple[Client,
         return busy_s * np.minimum(rows(share, share[places]), 1)
 
     fetch_s, cpu_s = part_s(graphs.fetching), part_s(graphs.cpu)
-    stall_share = part_s(graphs.stalling) / np.maximum(busy_s, 1e-9)
+    stall_s, queued_s = part_s(graphs.stalling), part_s(graphs.core_wait)
+    taken = np.bincount(awaited_by[awaited & any_order], minlength=len(sends))
+    batch_s = _per_batch_s(busy_s, taken * ~sends)
+    graph_of = np.cumsum(sends) - sends
+    each_s = np.nan_to_num(graphs.prefetching[own]) / np.maximum(np.bincount(graph_of, taken), 1)
+    prefetch_s = each_s[graph_of] * taken
+    busy_s, fetch_s = busy_s + prefetch_s, fetch_s + prefetch_s
+    stall_share = stall_s / np.maximum(busy_s, 1e-9)
     starved_s = _starved_s(trace, cpu_s, busy_s, think_s, until)
     stalled_s = _behind_python_s(trace, costs, fetch_s, until - busy_s, until)
     # The replay works out anew how long more than a moment's work waits for a core.
     shares_cores = trace.client_host is not None
-    queued_s = np.minimum(part_s(graphs.core_wait), busy_s - stalled_s)
+    queued_s = np.minimum(queued_s, busy_s - stalled_s)
     queued_s *= shares_cores * (cpu_s > BRIEF_S)
     think_s -= stalled_s + queued_s * np.minimum(think_s / np.maximum(busy_s, 1e-9), 1)
     busy_s = busy_s - stalled_s - queued_s
     cpu_share = np.minimum(cpu_s / np.maximum(busy_s, 1e-9), 1)
-    taken = np.bincount(awaited_by[awaited & any_order], minlength=len(sends)) * ~sends
-    batch_s = _per_batch_s(busy_s, taken)
     packed_s = np.bincount(awaited_by[awaited], packing.sent_s[awaited], len(sends))
+    # as_completed asks for all that came meanwhile at once, so only their bulk adds up.
+    bulk = np.bincount(awaited_by[awaited], packing.wire_bytes[awaited], len(sends))
+    delay_s = np.clip(prefetch_s - stalled_s - packed_s - bulk / _FETCHED_BYTES_PER_S, 0, busy_s)
+    busy_s -= delay_s
+    batch_s = np.minimum(batch_s, busy_s)
     client = Client(
         sends=sends,
         busy_s=busy_s - batch_s,
@@ -104,6 +120,7 @@ def follow_client(trace: Trace, costs: Costs, packing: Packing) -> tuple[Client,
         gil_share=cpu_share * bool(trace.client_has_scheduler),
         stall_share=stall_share,
         fetch_turns=np.where(fetch_s > _QUICK_FETCH_S / 4, FETCH_TURNS, 0.0),
+        prefetches=prefetch_s > fetch_s / 2,
         packed_s=np.minimum(packed_s, fetch_s * len(trace.workers)),
         lag_s=rows(np.maximum(received - sent, 0)),
         unpack_s=rows(np.maximum(ready - np.maximum(received, unpacked), 0)),
@@ -111,7 +128,11 @@ def follow_client(trace: Trace, costs: Costs, packing: Packing) -> tuple[Client,
     )
     freed_by = row_of_graph[np.minimum(np.searchsorted(ready, tasks.released), len(own) - 1)]
     freed_by = np.where(wanted | data, freed_by, -1)
-    return client, Ties(submission, awaited_by, any_order & awaited, freed_by), starved_s
+    cancelled_by, unstarted = follow_cancellations(trace, graph_row, awaited_by, had_by_row, until)
+    cancelled = cancelled_by >= 0
+    freed_by[cancelled] = cancelled_by[cancelled]
+    ties = Ties(submission, awaited_by, any_order & awaited, freed_by, cancelled)
+    return client, ties, unstarted, starved_s
 
 
 def _told(trace: Trace, woke: Floats) -> Flags:

@@ -47,6 +47,7 @@ class Nodes:
     awaited_by: Ints  # the row of Client that waits for its result, or -1
     any_order: Flags  # such results stand in for one another: the earliest row takes the first
     freed_by: Ints  # the client holds the result until this submission; -1 if it holds none
+    cancelled: Flags  # and then gives it up, whether it has ended or not
     recorded_start: Floats
     recorded_s: Floats  # how long it held its thread, waits included
 
@@ -98,7 +99,7 @@ class Nodes:
         """These nodes are no tasks: they have no cost and no result, and bind no worker."""
         emptied = (*DURATIONS, *RESULT_SIZES, "scratch", "shuffled", "setup_s", "drawn")
         blank: dict[str, Any] = dict.fromkeys(emptied, False)
-        blank |= {"away_s": away_s, "aside": True, "any_order": False}
+        blank |= {"away_s": away_s, "aside": True, "any_order": False, "cancelled": False}
         blank |= dict.fromkeys(("lock", "awaited_by", "freed_by", "restriction"), -1)
         return replace(self, **{k: np.where(which, v, getattr(self, k)) for k, v in blank.items()})
 
@@ -138,6 +139,7 @@ class Client:
     gil_share: Floats  # and in the scheduler's process
     stall_share: Floats  # and with every worker's loop held up
     fetch_turns: Floats  # of the GIL that its fetch waits for, behind each pure Python task
+    prefetches: Flags  # its results are fetched as they come, while it goes on
     packed_s: Floats  # of the workers together, to serialise what it fetches
     lag_s: Floats  # from the client to the scheduler
     unpack_s: Floats  # of the scheduler's loop, to turn the graph into tasks
@@ -145,6 +147,15 @@ class Client:
 
     def __len__(self) -> int:
         return len(self.busy_s)
+
+
+@dataclass(frozen=True)
+class Unstarted:
+    """One row per task that was cancelled before it started. None of them is a node."""
+
+    step: Ints
+    submission: Ints  # into Client
+    cancelled_by: Ints  # likewise
 
 
 def next_among(chosen: Flags) -> Ints:
@@ -211,6 +222,7 @@ CHORE_COSTS = (
 class Job:
     nodes: Nodes
     client: Client
+    unstarted: Unstarted
     steps: Steps
     overheads: Overheads
     settings: Settings

@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from dasklimits.replay.cancelling import standing_in
 from dasklimits.replay.coordination import portions
 from dasklimits.replay.engine import state as engine
+from dasklimits.replay.engine.clock import GOLDEN
 from dasklimits.replay.engine.state import (
     MOST_STEALS,
     NEVER,
@@ -23,7 +25,6 @@ from dasklimits.trace.model import Flags, Floats, Ints
 
 # Dask's `default-task-durations` marks these as too quick to steal.
 NEVER_STOLEN = {"rechunk-split", "split-shuffle", "split-taskshuffle", "split-stage"}
-GOLDEN = 0.618034  # its multiples spread evenly over an interval, however many are taken
 _RECORDS = {
     "world": engine.World,
     "tasks": engine.Task,
@@ -203,6 +204,8 @@ def _tasks(job: Job, pool: Pool, seed: int) -> NDArray[Any]:
         rootish=(large_group | nodes.data_producer) & (nodes.restriction < 0),
         awaited_by=nodes.awaited_by,
         any_order=nodes.any_order,
+        cancelled_by=np.where(nodes.cancelled, nodes.freed_by, NONE),
+        stands_in=standing_in(nodes),
         client=np.maximum(nodes.submission, 0) // (len(job.client) // job.copies),
         idle_s=nodes.idle_s * portion,
         gil_s=nodes.gil_s * portion,
@@ -306,7 +309,9 @@ def _submissions(job: Job, pool: Pool) -> tuple[NDArray[Any], Ints, Ints]:
         stall_share=client.stall_share,
         python_ahead_s=job.python_ahead_s,
         fetch_turns=client.fetch_turns,
-        asks=np.minimum(job.awaited_by_row, pool.workers) * (client.fetch_turns > 0),
+        asks=np.minimum(job.awaited_by_row, pool.workers)
+        * ((client.fetch_turns > 0) & ~client.prefetches),
+        prefetches=client.prefetches,
         lag_s=client.lag_s,
         unpack_s=client.unpack_s,
         first_task=task_bounds[:-1],
@@ -322,17 +327,19 @@ def _longer_fetch_s(job: Job, pool: Pool) -> Floats:
     client, results = job.client, job.awaited_by_row
     further = np.maximum(np.minimum(results, pool.workers) - job.pool.workers, 0)
     now, before = (np.clip(results, 1, min(p.workers, p.cores or NEVER)) for p in (pool, job.pool))
-    asking_s = job.overheads.gather_s * further * (client.fetch_turns > 0)
+    asking_s = job.overheads.gather_s * further * (client.fetch_turns > 0) * ~client.prefetches
     return asking_s + client.packed_s * (1 / now - 1 / before)
 
 
 def _clients(job: Job) -> NDArray[Any]:
     copy, rows = np.arange(job.copies), len(job.client) // job.copies
+    turns = job.nodes.any_order.sum() // job.copies
     return _records(
         engine.Client,
         job.copies,
         row=copy * rows,
         flush=-NEVER,
         last_row=(copy + 1) * rows - 1,
-        turn=copy * (job.nodes.any_order.sum() // job.copies),
+        turn=copy * turns,
+        end_turn=(copy + 1) * turns,
     )

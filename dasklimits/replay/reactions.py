@@ -44,10 +44,23 @@ def by_generation(job: Job) -> Job:
 
     order = np.argsort(_generations(nodes, graph_of, fixed)[graph_of], kind="stable")
     place = np.append(np.argsort(order), -1)
+    submission, unstarted = place[nodes.submission], job.unstarted
+
+    def cancelled_by(row: Ints, sent: Ints) -> Ints:
+        return np.maximum(place[row], place[sent] + 1)
+
+    freed_by = np.where(
+        nodes.cancelled, cancelled_by(nodes.freed_by, nodes.submission), nodes.freed_by
+    )
     return replace(
         job,
         nodes=replace(
-            nodes, submission=place[nodes.submission], awaited_by=place[nodes.awaited_by]
+            nodes, submission=submission, awaited_by=place[nodes.awaited_by], freed_by=freed_by
+        ),
+        unstarted=replace(
+            unstarted,
+            submission=place[unstarted.submission],
+            cancelled_by=cancelled_by(unstarted.cancelled_by, unstarted.submission),
         ),
         client=Client(**{name: column[order] for name, column in vars(client).items()}),
     )

@@ -9,10 +9,12 @@ from pathlib import Path
 import numpy as np
 
 from dasklimits.errors import LimitsError
+from dasklimits.replay.cancelling import with_unstarted
 from dasklimits.replay.engine import loop
+from dasklimits.replay.engine.clock import GOLDEN
 from dasklimits.replay.engine.state import IN_MEMORY, State
 from dasklimits.replay.job import Job, Pool, Schedule
-from dasklimits.replay.layout import GOLDEN, as_objects, lay_out
+from dasklimits.replay.layout import as_objects, lay_out
 
 MAX_WORKERS = 4096
 MAX_THREADS = 1024  # per worker
@@ -89,7 +91,7 @@ def simulate(job: Job, pool: Pool, seed: int | None = None) -> Schedule:
     phase_s = (0.5 + (seed or 0) * GOLDEN) % 1 * job.settings.steal_interval_s
     if seed is None and pool == job.pool and job.settings.steal_phase_s is not None:
         phase_s = job.settings.steal_phase_s % job.settings.steal_interval_s
-    state = _engine.run(lay_out(job, pool, seed or 0, phase_s))
+    state = _engine.run(lay_out(with_unstarted(job, seed or 0), pool, seed or 0, phase_s))
 
     def column(records: object, name: str) -> np.ndarray:
         if isinstance(records, np.ndarray):
@@ -97,10 +99,13 @@ def simulate(job: Job, pool: Pool, seed: int | None = None) -> Schedule:
         assert isinstance(records, list)
         return np.array([getattr(record, name) for record in records])
 
+    def per_node(name: str) -> np.ndarray:
+        return column(state.tasks[: len(job.nodes)], name)
+
     def total(name: str) -> float:
         return column(state.world, name)[0].item()
 
-    stuck = (column(state.tasks, "state") != IN_MEMORY).any()
+    stuck = ((per_node("state") != IN_MEMORY) & ~job.nodes.cancelled).any()
     if stuck or column(state.clients, "blocked").any():
         raise LimitsError(
             "The trace contradicts itself: its client waits for a task that it has not yet "
@@ -108,10 +113,10 @@ def simulate(job: Job, pool: Pool, seed: int | None = None) -> Schedule:
         )
     return Schedule(
         wall_s=total("wall_s"),
-        ready=column(state.tasks, "ready"),
-        start=column(state.tasks, "start"),
-        stop=column(state.tasks, "stop"),
-        worker=column(state.tasks, "worker"),
+        ready=per_node("ready"),
+        start=per_node("start"),
+        stop=per_node("stop"),
+        worker=per_node("worker"),
         peak_bytes=total("peak_bytes"),
         spills=total("peak_stored_bytes") > total("spill_bytes"),
         moved_bytes=total("moved_bytes"),

@@ -21,7 +21,12 @@ def uncovered(trace: Trace, job: Job) -> Iterator[str]:
         yield "The workers differ in threads or CPU quota; the replay makes them all alike."
     if failed := int(np.isin(tasks.outcome, (Outcome.ERRED, Outcome.LOST)).sum()):
         yield f"{counted(failed, 'attempt')} failed or got lost; the replay repeats that anywhere."
-    if _some_never_started(trace):
+    if unstarted := len(job.unstarted.step):
+        yield (
+            f"{counted(unstarted, 'task')} got cancelled before starting. The replay guesses "
+            "their lengths from those that ran; the ceiling and the bound leave them out."
+        )
+    elif _some_never_started(trace):
         yield (
             "Tasks were cancelled before they started. A larger pool would run more of them, and "
             "others might finish first; the replay has only those that ran."

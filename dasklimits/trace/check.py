@@ -112,6 +112,9 @@ def _check_indexes(trace: Trace) -> None:
     _within("lock", tasks.lock, -1, len(trace.locks) - 1)
     _within("wait", tasks.wait, -1, len(trace.waits) - 1)
     _within("parent task", trace.submissions.parent, -1, len(tasks) - 1)
+    _within("step", trace.cancellations.step, 0, len(trace.steps) - 1)
+    _within("submission", trace.cancellations.submission, 0, len(trace.submissions) - 2)
+    _within("cancelled task", trace.cancellations.task, -1, len(tasks) - 1)
     _within("worker", trace.transfers.source, -1, last_worker)
     _within("worker", trace.transfers.target, 0, last_worker)
 
@@ -146,6 +149,7 @@ def _check_times(trace: Trace) -> None:
         _within("time of a submission", getattr(submissions, name), 0, end)
     for part in (
         submissions.fetching,
+        submissions.prefetching,
         submissions.stalling,
         submissions.cpu,
         submissions.core_wait,
@@ -154,6 +158,7 @@ def _check_times(trace: Trace) -> None:
     for times in (trace.waits.began, trace.waits.busy):
         _within("time of a wait", times, 0, end)
     _within("order of waits", np.diff(trace.waits.began), 0, end)
+    _within("time of a cancellation", trace.cancellations.time, 0, end)
     _within("time of a transfer", transfers.start, 0, end)
     _within("transfer duration", transfers.duration, 0, limits.SECONDS)
 

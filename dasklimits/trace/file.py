@@ -7,7 +7,7 @@ import os
 import stat
 import zipfile
 import zlib
-from dataclasses import asdict, fields
+from dataclasses import asdict, fields, is_dataclass
 from typing import IO, Any
 
 import numpy as np
@@ -18,13 +18,15 @@ from dasklimits.errors import LimitsError
 from dasklimits.files import PathLike, atomic_write
 from dasklimits.trace import limits
 from dasklimits.trace.check import Damaged, check, typed
-from dasklimits.trace.model import Flags, Floats, Ints, Submissions, Tasks, Trace, Transfers, Waits
+from dasklimits.trace.model import Flags, Floats, Ints, Trace
 
 FORMAT = "dasklimits-trace"
-VERSION = 6
+VERSION = 7
 
 _HEADER = "header.json"
-_TABLES = {"tasks": Tasks, "submissions": Submissions, "waits": Waits, "transfers": Transfers}
+_TABLES: dict[str, Any] = {
+    f.name: f.type for f in fields(Trace) if is_dataclass(f.type) and hasattr(f.type, "__len__")
+}
 _DTYPES: dict[Any, type] = {Floats: np.float64, Ints: np.int64, Flags: np.bool_}
 # The columns that each format added. In older files they were not measured.
 _ADDED = {
@@ -36,6 +38,10 @@ _ADDED = {
         "tasks/collected submissions/stalling"
     ),
     6: "tasks/lock_retry",
+    7: (
+        "submissions/prefetching cancellations/time cancellations/step cancellations/submission "
+        "cancellations/task"
+    ),
 }
 _SINCE = {f"{name}.npy": version for version, names in _ADDED.items() for name in names.split()}
 _NPY_PREAMBLE = 128  # bytes before the values of a one-dimensional array
@@ -172,6 +178,8 @@ def _read_header(archive: zipfile.ZipFile, path: PathLike) -> dict[str, Any]:
 
 def _row_counts(header: dict[str, Any], path: PathLike) -> dict[str, int]:
     rows = typed(header.get("rows"), dict[str, int], "rows")
+    if header["version"] < _SINCE["cancellations/time.npy"]:
+        rows["cancellations"] = 0
     for name, most in limits.ROWS.items():
         if rows.get(name, -1) < 0:
             raise Damaged(f"its header does not count the {name}")
@@ -193,12 +201,13 @@ def _member(archive: zipfile.ZipFile, name: str, most_bytes: int) -> bytes:
 
 def _read_table(archive: zipfile.ZipFile, name: str, rows: dict[str, int], version: int) -> Any:
     lengths = {"inputs": rows["edges"], "input_start": rows[name] + 1}
-    columns = {}
+    columns: dict[str, NDArray[Any]] = {}
+    values: NDArray[Any]
     for column in fields(_TABLES[name]):
         member = f"{name}/{column.name}.npy"
         length = lengths.get(column.name, rows[name])
         if version < _SINCE.get(member, 1):
-            values = np.full(length, np.nan)
+            values = np.full(length, np.nan).astype(_DTYPES[column.type])
         elif column.name == "key":
             text = _array(archive, member, limits.KEY_BYTES, "u").tobytes().decode()
             values = np.array(text.split("\n", length)[:-1], dtype=object)

@@ -8,6 +8,7 @@ ROWS = {
     "edges": 100_000_000,
     "submissions": 10_000_000,
     "waits": 10_000_000,
+    "cancellations": 10_000_000,
     "transfers": 100_000_000,
 }
 FILE_BYTES = 4 * 2**30

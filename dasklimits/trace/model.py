@@ -122,6 +122,7 @@ class Submissions:
     stalling: Floats  # the part in which it held up every worker's loop, with ``Client.run``
     cpu: Floats  # the part in which its thread was on a core
     core_wait: Floats  # and on the run queue
+    prefetching: Floats  # the part of its waits in which ``as_completed`` fetched results
     nbytes: Ints  # of the pickled graph
     parent: Ints  # the row of the task that submitted it
 
@@ -156,6 +157,22 @@ class Transfers:
 
     def __len__(self) -> int:
         return len(self.start)
+
+
+@dataclass(frozen=True)
+class Cancellations:
+    """One row per task that had its inputs, and was cancelled or released before it ended.
+
+    Steps of which no task ever started are left out.
+    """
+
+    time: Floats
+    step: Ints
+    submission: Ints
+    task: Ints  # its row of Tasks, if it had started
+
+    def __len__(self) -> int:
+        return len(self.time)
 
 
 @dataclass(frozen=True)
@@ -214,6 +231,7 @@ class Trace:
     submissions: Submissions
     waits: Waits
     transfers: Transfers
+    cancellations: Cancellations
     steps: tuple[Step, ...]
     workers: tuple[Worker, ...]
     restrictions: tuple[Restriction, ...] = ()

@@ -50,7 +50,7 @@ def in_rounds(trace, submission, pause_s):
     woke = np.array([0, *(tasks.reported[submission == k].max() for k in np.unique(submission))])
     sent = np.append(woke[:-1] + pause_s, woke[-1])
     none = np.zeros(len(sent), int)
-    rows = Submissions(sent, sent, sent, woke, sent - woke, *[0 * sent] * 4, none, none - 1)
+    rows = Submissions(sent, sent, sent, woke, sent - woke, *[0 * sent] * 5, none, none - 1)
     return replace(trace, tasks=tasks, submissions=rows, wall_s=float(sent[-1]))
 
 

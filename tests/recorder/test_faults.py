@@ -20,6 +20,7 @@ from distributed import Client, Event, Lock, Reschedule, wait
 import dasklimits.trace.file
 from dasklimits import LimitsError, record
 from dasklimits.recorder import ship
+from dasklimits.recorder.remote.handlers import uncache
 from dasklimits.trace import limits, load
 from dasklimits.trace.model import Outcome
 
@@ -354,6 +355,7 @@ def test_a_moved_internal_is_named_at_attach_time(client, pool, monkeypatch):
 
 def test_a_scheduler_that_runs_no_functions_is_named(client, pool, monkeypatch):
     monkeypatch.setattr(pool.scheduler, "blocked_handlers", ["run_function"])
+    uncache(pool.scheduler, "run_function")
     with pytest.raises(LimitsError, match="Cannot attach"), record():
         pytest.fail("the job must not start")
 

@@ -1,6 +1,7 @@
 """What the worker probe measures of tasks and their results."""
 
 import gc
+import mmap
 import subprocess
 import sys
 import threading
@@ -216,3 +217,16 @@ def test_what_befalls_one_send_is_not_the_cost_of_its_result(client, recorded, c
 def test_a_result_that_cannot_be_sent_fails_as_it_would_have(client, recorded):
     with pytest.raises(TypeError, match="Could not serialize"):
         recorded(client, lambda: client.submit(lambda: [threading.Lock()] * 20).result())
+
+
+@pytest.mark.parametrize("kept", [False, True])
+def test_memory_that_is_faulted_in_again_and_again_is_named(client, recorded, kept):
+    def touch():
+        held = []
+        for _ in range(200):
+            held = held if kept else []
+            held.append(mmap.mmap(-1, 2**19))
+            np.frombuffer(held[-1], np.uint8)[:: mmap.PAGESIZE] = 1
+
+    trace = recorded(client, lambda: wait(client.submit(touch, pure=False)))
+    assert any("page faults" in note for note in trace.notes) != kept

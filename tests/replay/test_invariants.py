@@ -10,12 +10,13 @@ from hypothesis import strategies as st
 
 from benchmarks.synthetic import made_trace
 from dasklimits.replay import Pool, build_job, for_users, forecast, simulate
+from dasklimits.replay.cancelling import with_unstarted
 from dasklimits.replay.engine import loop
 from dasklimits.replay.engine.compiled import compiled_run
 from dasklimits.replay.engine.state import parts_of
 from dasklimits.replay.ideal import ideal_schedule
 from dasklimits.replay.layout import as_objects, lay_out
-from dasklimits.trace.model import Lock, Restriction, Settings, Waits, Worker
+from dasklimits.trace.model import Cancellations, Lock, Restriction, Settings, Waits, Worker
 from tests.analysis.made import in_rounds
 
 pools = st.builds(Pool, st.integers(1, 24), st.integers(1, 4), st.sampled_from([None, 1, 2, 8]))
@@ -77,7 +78,7 @@ def jobs(draw):
 
 
 @st.composite
-def watched_jobs(draw):
+def watched_traces(draw):
     """A client that sends several graphs, and waits for some results in between."""
     rng = np.random.default_rng(draw(st.integers(0, 10_000)))
     count = draw(st.integers(2, 40))
@@ -90,7 +91,29 @@ def watched_jobs(draw):
     began = trace.tasks.start[asked]
     waits = Waits(began, began / 10, rng.random(len(asked)) < 0.6)
     tasks = dataclasses.replace(trace.tasks, wait=wait)
-    return build_job([dataclasses.replace(trace, tasks=tasks, waits=waits)])
+    return dataclasses.replace(trace, tasks=tasks, waits=waits)
+
+
+def watched_jobs():
+    return watched_traces().map(lambda trace: build_job([trace]))
+
+
+@st.composite
+def cancelling_jobs(draw):
+    """Such a client gives up some tasks that it never waits for, and others before they start."""
+    trace, rng = draw(watched_traces()), np.random.default_rng(draw(st.integers(0, 10_000)))
+    like = rng.integers(len(trace.tasks), size=draw(st.integers(1, 60)))
+    given_up = Cancellations(
+        time=rng.uniform(trace.tasks.start[like], trace.wall_s),
+        step=trace.tasks.step[like],
+        submission=trace.tasks.submission[like],
+        task=np.where(trace.tasks.wait[like] < 0, like, -1),
+    )
+    settings = Settings(saturation=draw(st.sampled_from([1.1, math.inf])), steal_interval_s=0.02)
+    job = build_job([dataclasses.replace(trace, cancellations=given_up, settings=settings)])
+    return for_users(
+        dataclasses.replace(job, balanced=draw(st.booleans())), draw(st.integers(1, 2))
+    )
 
 
 class FromTheStart(list):
@@ -148,6 +171,16 @@ def test_a_client_sends_only_once_it_has_its_results(job, pool, users):
         assert there[nodes.any_order].sum() >= needed[nodes.any_order].sum()
 
 
+@given(cancelling_jobs(), pools, st.integers(0, 9))
+@settings(max_examples=150)
+def test_cancelled_tasks_take_no_thread_twice_and_lose_no_other_task(job, pool, seed):
+    nodes, run = job.nodes, simulate(job, pool, seed)
+    assert (run.stop - run.start >= nodes.work_s - 1e-6)[~nodes.cancelled].all()
+    for worker in range(pool.workers):
+        own = (run.worker == worker) & (run.stop > run.start)
+        assert most_at_once(run.start[own], run.stop[own]) <= pool.threads
+
+
 @given(jobs(), pools)
 def test_the_same_input_gives_the_same_range(job, pool):
     found = forecast(job, pool)
@@ -155,9 +188,10 @@ def test_the_same_input_gives_the_same_range(job, pool):
     assert 0 < found.low_s <= found.wall_s <= found.high_s
 
 
-@given(jobs() | watched_jobs(), pools)
+@given(jobs() | watched_jobs() | cancelling_jobs(), pools)
 @settings(max_examples=100)
 def test_compiled_and_plain_python_agree(job, pool):
+    job = with_unstarted(job, 1)
     compiled, plain = lay_out(job, pool, 1, 0.3), as_objects(lay_out(job, pool, 1, 0.3))
     compiled_run()(compiled)
     loop.run(type(plain)(*map(FromTheStart, parts_of(plain).values())))

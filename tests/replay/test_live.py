@@ -72,7 +72,7 @@ def test_copies_that_never_started_are_named_over_several_rounds(client, copies)
             wait(client.map(time.sleep, [0.2] * 4, pure=False))
 
     job, _ = recorded(client, job)
-    assert any("before they started" in line for line in job.uncovered) == (copies > 1)
+    assert any("before starting" in line for line in job.uncovered) == (copies > 1)
 
 
 def test_tasks_take_turns_on_an_executor_of_one_thread(client):

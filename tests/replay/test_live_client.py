@@ -258,3 +258,17 @@ def test_later_stages_of_a_loop_do_not_hold_up_its_first(client):
     job, _ = recorded(client, job)
     order = [job.steps.name[step] for step in job.nodes.step[job.nodes.submission.argsort()]]
     assert order == ["get"] * 8 + ["parse"] * 8 + ["store"] * 8
+
+
+def test_as_completed_fetches_results_while_the_client_goes_on(client):
+    def job():
+        futures = client.map(sleeper("part"), [0.03] * 60, pure=False)
+        list(as_completed(futures, with_results=True))
+
+    job, trace = recorded(client, job)
+    fetched_s = trace.submissions.prefetching[-1]
+    assert fetched_s > 0 == trace.submissions.fetching[-1]
+    assert (
+        job.client.prefetches[-1]
+        and job.client.busy_s.sum() < trace.submissions.busy.sum() + fetched_s / 2
+    )

@@ -118,6 +118,14 @@ def test_format_6_stays_readable():
     assert trace.complete and [step.name for step in trace.steps] == ["append", "insert"]
     assert trace.tasks.lock_retry.max() == pytest.approx(0.05, abs=0.005)
     assert [lock.sqlite for lock in trace.locks] == [False, True]
+    assert not len(trace.cancellations) and np.isnan(trace.submissions.prefetching).all()
+
+
+def test_format_7_stays_readable():
+    trace = load(FORMAT_1.with_name("format-7.trace"))
+    assert trace.complete and [step.name for step in trace.steps] == ["trial", "abs"]
+    assert sorted(trace.cancellations.task) == [-1, -1, -1, -1, 1]
+    assert trace.submissions.prefetching[1] > 0
 
 
 def test_a_trace_comes_back_as_it_was(trace, tmp_path):
@@ -160,7 +168,7 @@ def array(name, values):
         (lambda: repacked(lambda members: members.pop("tasks/cpu.npy")), "cpu.npy is missing"),
         (lambda: repacked(lambda m: m.update({"header.json": b"[" * 10**5})), "damaged"),
         (lambda: header(format="other"), "not a dasklimits trace"),
-        (lambda: header(version=7), "format 7.*format 6.*Upgrade"),
+        (lambda: header(version=8), "format 8.*format 7.*Upgrade"),
         (lambda: header(rows={**limits.ROWS, "tasks": 10**12}), "limit is 10,000,000"),
         (lambda: header(rows={**limits.ROWS, "edges": 10**12}), "limit is 100,000,000"),
         (lambda: header(rows=limits.ROWS), "8 rows in place of 10,000,000"),

@@ -40,10 +40,12 @@ TABLES = {
     "task_waits": "began:d ended:d",  # in the order of those rows, on the clock of `since`
     "got": "time:d key_code:d",
     "opaque": "row:i wire_bytes:d",
-    "cancellations": "row:i thread:i duration:f",
+    "faults": "row:i faults:f kernel_cpu:f",
+    "given_up": "row:i submission:i step:i time:d",
+    "cancellations": "row:i thread:i duration:f",  # of those that had started
     "submissions": (
-        "number:i sent:d received:d ready:d woke:d busy:d fetching:d stalling:f "
-        "cpu:f core_wait:f nbytes:q"
+        "number:i sent:d received:d ready:d woke:d busy:d fetching:d prefetching:f "
+        "stalling:f cpu:f core_wait:f nbytes:q"
     ),
     "parents": "number:i row:i",
     "transfers": "start:d duration:d nbytes:q source:i target:i",
@@ -66,5 +68,6 @@ PACK = {
 NOT_PROBED = PACK["probed"](*[math.nan] * len(columns("probed")))
 
 # A watched client names each graph: update-graph-TIME, then for each recording that covers it
-# MARK token,sent,woke,busy,fetching,stalling,cpu,core_wait. Any scheduler accepts such a name.
+# MARK token,sent,woke,busy,fetching,prefetching,stalling,cpu,core_wait.
+# Any scheduler accepts such a name.
 MARK = "|limits:"

@@ -40,7 +40,7 @@ class Log:
         self.open = True
         self.limits: dict[str, int] = {}
         self.next_check = 0  # the number of rows at which limits are next checked
-        self.rows = self.edges = self.submissions = self.unfinished = 0
+        self.rows = self.edges = self.submissions = self.given_up = self.unfinished = 0
         self.arrived = 0  # graphs of the watched client that are on the scheduler
         self.other_work_s = self.other_work_while_active_s = 0.0
         self.problems: list[str] = []
@@ -76,6 +76,7 @@ class Log:
     def limit_reached(self) -> str | None:
         """One task can add many rows and edges, so this stops a little short."""
         counts = {"tasks": self.rows, "edges": self.edges, "submissions": self.submissions}
+        counts["cancellations"] = self.given_up
         for name, most in self.limits.items():
             if counts.get(name, 0) > 0.99 * most:
                 return f"The recording stopped at its limit of {most:,} {name}."
@@ -110,7 +111,7 @@ class Log:
         self.unfinished -= 1
         self.arrived += watched is not None
         self.active = time.perf_counter()
-        sent, *times = watched or (received, received, 0.0, 0.0, 0.0, math.nan, math.nan)
+        sent, *times = watched or (received, received, 0.0, 0.0, 0.0, 0.0, math.nan, math.nan)
         self.write("submissions", number, sent, received, self.active, *times, nbytes)
 
     def regroup(self) -> None:
@@ -156,10 +157,17 @@ class Log:
         self.unfinished -= 1
         self.marks[key] = ~mark[0]
 
+    def give_up(self, task: Any, mark: tuple[Any, ...], row: int) -> None:
+        """Note a task that could have run, if it was released because nobody wants it any more."""
+        if not (task.who_wants or task.waiters):
+            self.given_up += 1
+            self.write("given_up", row, mark[0], mark[1][0], time.perf_counter())
+
     def withdraw(self, task: Any, mark: tuple[Any, ...]) -> None:
         if len(self._withdrawn) >= _MOST_WITHDRAWN:
             self._withdrawn.clear()
         self._withdrawn[str(task.key)] = self.rows
+        self.give_up(task, mark, self.rows)
         self.finish(task, mark, WITHDRAWN, {}, NOT_PROBED, 0.0)
         self.withdrew = self.active
 
@@ -316,6 +324,8 @@ class Log:
             tables["leases"] += PACK["leases"](self.rows, lock, *times)
         if "items" in extras:
             tables["collections"] += PACK["collections"](self.rows, extras["items"])
+        if "faults" in extras:
+            tables["faults"] += PACK["faults"](self.rows, *extras["faults"])
         if "opaque" in extras:
             tables["opaque"] += PACK["opaque"](self.rows, extras["opaque"])
         if "coordination" in extras:

@@ -142,6 +142,9 @@ class Recorder(SchedulerPlugin):
                     log.disown(key)
                 elif finish != "waiting":
                     log.abandon(key, mark)
+                    if finish == "released" and start == "queued":
+                        log.give_up(self.scheduler.tasks[key], mark, -1)
+                        self.keep_to_limits(log)
         except Exception as error:
             self.failed(error)
 

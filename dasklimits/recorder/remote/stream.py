@@ -74,9 +74,10 @@ class _Stream:
             try:
                 await patiently(recorder.probed)
                 header = await self._record(client, limits)
+                sending = self._start(self._send(header, end=True))
             finally:
-                await recorder.release()
-            await self._send(header, end=True)
+                await recorder.release()  # the client builds its trace meanwhile
+            await sending
             await self.comm.close()
         except CommClosedError:
             pass

@@ -20,6 +20,7 @@ from .layout import TRIVIAL_S
 _LONG_ROW = 8
 _SHARED_READ_S = 0.01
 _OBJECT_BYTES = 64  # about, of one block of Python's own allocator
+_MANY_FAULTS = 2000
 _SITES = 2**24  # a float32 holds each exactly
 
 # Keep this the only threading.local. Python 3.11 deadlocks when its collector frees one while
@@ -27,6 +28,8 @@ _SITES = 2**24  # a float32 holds each exactly
 current = threading.local()
 
 if sys.platform == "linux":
+    import resource
+
     # os.pread would hand the GIL to another thread, and the task would wait to get it back.
     libc = ctypes.PyDLL(None)
     libc.pread.argtypes = (ctypes.c_int, ctypes.c_char_p, ctypes.c_size_t, ctypes.c_long)
@@ -56,6 +59,14 @@ def cpu_clock() -> Callable[[], float]:
         return lambda: math.nan
     clock = time.pthread_getcpuclockid(threading.get_ident())
     return lambda: time.clock_gettime(clock)
+
+
+def _faults() -> tuple[int, float]:
+    """The calling thread's minor page faults, and its CPU time in the kernel."""
+    if sys.platform != "linux":
+        return 0, 0.0
+    usage = resource.getrusage(resource.RUSAGE_THREAD)
+    return usage.ru_minflt, usage.ru_stime
 
 
 class ProcFile:
@@ -105,6 +116,7 @@ class TaskThread:
         self.extras: dict[str, Any] = {}
         self._loop_cpu = loop_cpu
         self._waited = self._read_at = self._cpu_before = self._bytes_before = 0.0
+        self._faults = _faults()  # as the last task ended that was not trivial
         self._queue, self._memory = ProcFile("schedstat"), memory
         self._status = os.path.realpath("/proc/thread-self/stat").encode()
 
@@ -141,6 +153,9 @@ class TaskThread:
             self.trivial += 1
             return cpu, 0.0, unseen
         self.trivial = 0
+        before, self._faults = self._faults, _faults()
+        if (faults := self._faults[0] - before[0]) > _MANY_FAULTS:
+            self.extras["faults"] = (faults, min(self._faults[1] - before[1], cpu))
         return cpu, min((self._queue.second_number() - self._waited) * 1e-9, elapsed - cpu), unseen
 
     def _resident_bytes(self) -> float:

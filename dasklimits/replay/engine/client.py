@@ -13,6 +13,7 @@ from dasklimits.replay.engine.clock import (
 from dasklimits.replay.engine.state import AFTER_WAIT, AT_WAIT, BEFORE_WAIT, State, World
 
 FROM_CLIENT_S = 0.01  # the least spacing of a client's batches
+TO_CLIENT_S = 0.002  # and of those that it gets
 
 
 def go_on(s: State, c: int) -> None:
@@ -118,12 +119,25 @@ def send_graph(s: State, c: int) -> None:
 def hear_of(s: State, t: int) -> None:
     task = s.tasks[t]
     client, awaited_by = s.clients[task.client], task.awaited_by
-    if task.any_order:
+    if task.any_order or task.stands_in:
+        if client.turn == client.end_turn:
+            return
         awaited_by = s.turns[client.turn]
+        if task.stands_in:
+            if awaited_by > task.cancelled_by:
+                return
+            client.spared += 1
+        elif client.spared and awaited_by > task.awaited_by:
+            client.spared -= 1
+            return
         s.taken[client.turn] = t
         client.turn += 1
     row = s.submissions[awaited_by]
     row.missing -= 1
-    row.had, row.source = s.world[0].now, task.worker
+    now = s.world[0].now
+    row.had, row.source = max(row.had, now), task.worker
+    if row.prefetches and s.workers[task.worker].prefetched <= now:
+        s.workers[task.worker].prefetched = now + TO_CLIENT_S
+        row.had = max(row.had, now + fetch_results(s, task.worker, 1))
     if client.blocked:
         go_on(s, task.client)

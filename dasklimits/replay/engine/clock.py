@@ -35,6 +35,7 @@ KIND_BITS = 5
 ) = range(23)
 
 SWITCH_INTERVAL_S = 0.005  # sys.getswitchinterval()
+GOLDEN = 0.618034  # its multiples spread evenly over an interval, however many are taken
 JITTER = 0.6  # of a brief cost, either way
 BRIEF_S = 0.003
 SCATTERED_S = 0.008  # longer work of a loop is one piece, such as an import, and gets warm

@@ -15,7 +15,8 @@ from dasklimits.replay.engine.pointers import addresses, state_at
 from dasklimits.replay.engine.state import State
 
 _RULES = (
-    "client clock data gil heaps loop occupancy placement quota running scheduler stealing worker"
+    "cancelling client clock data gil heaps loop occupancy placement quota running scheduler "
+    "stealing worker"
 )
 
 

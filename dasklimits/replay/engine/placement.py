@@ -12,6 +12,8 @@ TIES = 2.0**26  # a heap key is rank * TIES, plus or minus the order of arrival
 def place(s: State, t: int) -> None:
     """SchedulerState._transition_waiting_processing"""
     world, task = s.world[0], s.tasks[t]
+    if task.cancelled:
+        return
     task.ready = world.now
     if task.aside:
         task.start = task.stop = world.now
@@ -46,6 +48,8 @@ def fill_slots(s: State, freed: int) -> None:
     while world.queue != NONE and world.free_slots > 0:
         t = world.queue
         world.queue = pop_task(s.tasks, t)
+        if s.tasks[t].cancelled:
+            continue
         only_one = world.slots - s.workers[freed].processing == world.free_slots
         assign(s, t, freed if only_one else least_busy(s))
 

@@ -1,5 +1,6 @@
 """The scheduler's loop, which takes graphs from clients and results from workers."""
 
+from dasklimits.replay.engine.cancelling import cancel
 from dasklimits.replay.engine.client import hear_of
 from dasklimits.replay.engine.clock import BACK, RESULTS_READ, RESULTS_SENT, at, send, serve
 from dasklimits.replay.engine.data import add_replica, let_go
@@ -15,6 +16,9 @@ def accept_graph(s: State, submission: int) -> None:
     row = s.submissions[submission]
     for index in range(row.first_freed, row.end_freed):
         let_go(s, s.freed[index])
+        if s.tasks[s.freed[index]].cancelled_by != NONE:
+            cancel(s, s.freed[index])
+    fill_slots(s, 0)
     for index in range(row.first_task, row.end_task):
         t = s.submitted[index]
         task = s.tasks[t]
@@ -49,7 +53,9 @@ def accept_results(s: State, first: int) -> None:
     t = first
     while t != NONE:
         following = s.tasks[t].next_message
-        if misplaced(s, t):
+        if s.tasks[t].cancelled:
+            pass
+        elif misplaced(s, t):
             reschedule(s, t)
         elif s.tasks[t].away_s > 0 and not s.tasks[t].seceded:
             secede(s, t)
@@ -115,5 +121,5 @@ def publish(s: State, t: int) -> None:
             place(s, s.user[edge])
         edge = s.next_user[edge]
     fill_slots(s, task.worker)
-    if task.awaited_by != NONE:
+    if task.awaited_by != NONE or task.stands_in:
         hear_of(s, t)

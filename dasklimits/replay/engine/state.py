@@ -45,6 +45,9 @@ class Task:
     rootish: bool
     awaited_by: int
     any_order: bool
+    cancelled_by: int  # a submission
+    stands_in: bool  # until then, it may take a turn of the results in any order
+    cancelled: bool
     client: int
 
     idle_s: float
@@ -62,7 +65,7 @@ class Task:
     refusals: int
     away_s: float
     aside: bool
-    seceded: bool  # the scheduler has heard so
+    seceded: bool  # or was cancelled: the scheduler no longer counts it on its worker
     warm_kind: int
     setup_s: float
     shuffled: float
@@ -116,6 +119,7 @@ class Worker:
     gil_hold_s: float  # how long its latest holder keeps it at a time
     working_bytes: float
     keys_asked: int  # in the latest fetch from it
+    prefetched: float  # until then, a client that asks for its results joins the latest request
     period_phase: float
     paid_until: float  # the quota up to this time is spent
 
@@ -187,6 +191,7 @@ class Submission:
     python_ahead_s: float  # that the client runs from the end of this row, without a break
     fetch_turns: float
     asks: int  # workers, for the results that it fetches
+    prefetches: bool
     lag_s: float
     unpack_s: float
     first_task: int  # of State.submitted
@@ -207,6 +212,8 @@ class Client:
     had: float
     took: float  # its latest batch of results
     turn: int  # of State.turns
+    end_turn: int
+    spared: int  # results that it no longer needs, as others stood in for them
 
 
 @dataclass(slots=True)

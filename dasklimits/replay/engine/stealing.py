@@ -203,7 +203,7 @@ def level_at_once(s: State) -> None:
             t, w = victim.ready, least_busy(s)
             if s.workers[w].processing >= world.threads:
                 return
-            if s.tasks[t].steals >= MOST_STEALS or not may_run(s, t, w):
+            if s.tasks[t].steals >= MOST_STEALS or s.tasks[t].cancelled or not may_run(s, t, w):
                 break
             victim.ready = pop_task(s.tasks, t)
             move_task(s, t, w)

@@ -136,7 +136,15 @@ def start_tasks(s: State, w: int) -> None:
             worker.ready = pop_task(s.tasks, t)
         else:
             return
-        start(s, t)
+        if s.tasks[t].cancelled:
+            give_back(s, t)
+        else:
+            start(s, t)
+
+
+def give_back(s: State, t: int) -> None:
+    if need(s, t) > 0:
+        s.used[resource_of(s, t)] -= need(s, t)
 
 
 def start(s: State, t: int) -> None:
@@ -191,8 +199,7 @@ def end_task(s: State, t: int) -> None:
     w = task.worker
     task.state = FINISHED
     s.workers[w].running -= 1
-    if need(s, t) > 0:
-        s.used[resource_of(s, t)] -= need(s, t)
+    give_back(s, t)
     send(s, world.workers + w, RESULTS_SENT, t)
     start_tasks(s, w)
     if task.shuffled > 0 and not misplaced(s, t):
