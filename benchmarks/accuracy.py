@@ -33,6 +33,7 @@ from benchmarks.jobs import (
     late_apps,
     late_cpu,
     late_pipelines,
+    late_searches,
     late_services,
     late_sharing,
     objects,
@@ -82,7 +83,12 @@ SUITES = {
     "compose": Suite(cpu.QUOTA, THROTTLED, runner=on_compose),
     "fresh": Suite(graphs.FRESH, ((1, 4), (4, 1), (8, 1), (4, 4)), runner=on_fresh),
     "late-sleeping": Suite(
-        late.JOBS | late_apps.JOBS | late_sharing.JOBS | late_services.JOBS | late_pipelines.JOBS,
+        late.JOBS
+        | late_apps.JOBS
+        | late_sharing.JOBS
+        | late_services.JOBS
+        | late_pipelines.JOBS
+        | late_searches.JOBS,
         LARGE,
     ),
     "late-cpu": Suite(late_cpu.JOBS, SMALL, ((2, 1), (1, 1)), cpu=True),
