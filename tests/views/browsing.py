@@ -70,14 +70,15 @@ def watch_a_job(page, url, client):
         names = ("steps.parallel", "steps.names", "amdahl.1", "amdahl.3", "busy.threads")
         return [drawn(page, name) for name in names]
 
-    visit(page, url)
-    wait_for_tasks(page, 7)
-    assert page.inner_text("#status .badge") == "running"
-    assert not re.search("score|critical path", page.inner_text("#table"))
-    assert not page.locator("#summary .warning").count()
-    before = figures()
-
-    gate.set()
+    try:
+        visit(page, url)
+        wait_for_tasks(page, 7)
+        assert page.inner_text("#status .badge") == "running"
+        assert not re.search("score|critical path", page.inner_text("#table"))
+        assert not page.locator("#summary .warning").count()
+        before = figures()
+    finally:
+        gate.set()  # or the held task would keep a thread of the shared pool
     client.gather(rest)
     wait_for_tasks(page, 11)
     page.get_by_text("For the best pool").wait_for()
