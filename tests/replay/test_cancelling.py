@@ -26,23 +26,32 @@ def first_to_end(client, count, send):
 
 
 @pytest.mark.parametrize("together", [True, False])
-def test_a_larger_pool_runs_the_tasks_that_never_started(client, together):
+def test_every_task_that_the_client_gives_up_is_known(client, together):
     def send(trial, lengths):
         if together:
             return client.map(trial, lengths, pure=False)
         return [client.submit(trial, seconds, pure=False) for seconds in lengths]
 
     job, trace = first_to_end(client, 6, send)
-    assert len(trace.tasks) - 1 + len(job.unstarted.step) == 40
+    assert len(trace.tasks) - 1 + len(job.unstarted.step) == 40 > len(trace.tasks)
     assert any("cancelled before starting" in line for line in job.uncovered)
+    assert np.isin(np.flatnonzero(job.nodes.cancelled), trace.cancellations.task).all()
 
-    def trains_at(job, workers):
-        return simulate(job, Pool(workers)).start[-1]
 
-    # On 16 workers, a second wave of trials has taken every thread when the client gives them up.
-    assert trains_at(job, 16) > 0.4 > trains_at(job, 64)
-    assert trains_at(for_users(job, 2), 128) < trains_at(for_users(job, 2), 16)
-    assert trains_at(job, 1) < 0.2 * 10
+@pytest.mark.parametrize(
+    ("workers", "users", "waves"), [(3, 1, 3), (16, 1, 2), (64, 1, 1), (128, 2, 1)]
+)
+def test_tasks_that_never_started_may_keep_the_threads_of_a_larger_pool(workers, users, waves):
+    rounds = [0] * 6 + [1]
+    trace = made_trace([1] * 6 + [0.01], step=rounds, wait=rounds, group_size=[40] * 6 + [1])
+    trace, never = in_rounds(trace, rounds, 0.01), np.zeros(34, int)
+    trace = dataclasses.replace(
+        trace,
+        waits=Waits(trace.tasks.start[[0, 6]], np.zeros(2), np.array([True, False])),
+        cancellations=Cancellations(never + trace.submissions.woke[1], never, never, never - 1),
+    )
+    run = simulate(for_users(build_job([trace]), users), Pool(workers))
+    assert run.wall_s == pytest.approx(waves, abs=0.15)
 
 
 @pytest.mark.parametrize(
