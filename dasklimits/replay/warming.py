@@ -77,7 +77,8 @@ def _cache_misses(trace: Trace, work: Floats, rows: Ints) -> tuple[Flags, Ints]:
     usual = np.median(work[rows])
     extra = min(work[rows[own[0]]] for own in turns) - usual
     slow, sites = work[rows] > usual + extra / 2, tasks.site[rows]
-    if len(turns) < 2 or extra < max(usual, NOTABLE_S) or np.isnan(sites[slow]).any():
+    # Samples are rare on a worker with a large heap, and may miss even a slow task.
+    if len(turns) < 2 or extra < max(usual, NOTABLE_S) or np.isnan(sites[slow]).mean() > 0.5:
         return none
     misses = [own[slow[own]] for own in turns]
     kinds = len(misses[0])

@@ -64,6 +64,11 @@ def test_every_worker_loads_each_thing_that_its_tasks_cache(places):
     assert simulate(job, Pool(1)).wall_s == approx(3 * 0.5 + 96 * 0.05, rel=0.05)
 
 
+def test_a_load_that_no_sample_met_counts_like_the_others():
+    site = np.where(np.arange(96) == 8, np.nan, 8.0)
+    assert with_slow_tasks([0, 1, 2, 5, 8, 9], site).steps.warm_idle_s == approx([0.5])
+
+
 @pytest.mark.parametrize(
     ("places", "site"),
     [
