@@ -62,6 +62,9 @@ def _by_step(trace: Trace, crossed: Ints) -> tuple[Floats, Floats]:
     tasks = trace.tasks
     items, measured = np.nan_to_num(tasks.items), np.isfinite(tasks.packing + tasks.wire_bytes)
     item_s = np.median([worker.item_s for worker in trace.workers if worker.item_s] or 0)
+    # The probe times its items in a millisecond, in which a machine may run at half its speed.
+    counted = measured & (items > 0)
+    item_s = max((tasks.packing[counted] / items[counted]).min(initial=item_s), item_s / 2)
     pack_s, wire_bytes = items * item_s * REAL_ITEM, np.fmax(tasks.nbytes, 0.0)
     wire_bytes[~measured] = np.fmax(wire_bytes, tasks.wire_bytes)[~measured]
     sent = tasks.wait >= 0

@@ -42,6 +42,12 @@ def test_a_measured_send_scales_to_its_step_by_items():
     assert nodes.pack_s == approx([0.05, 0.15, 0]) and nodes.wire_bytes == approx([1e4, 3e4, 28])
 
 
+@pytest.mark.parametrize(("sent_s", "item_s"), [(0.05, 1e-5), (0.007, 7e-6), (0.0, 5e-6)])
+def test_a_quicker_send_of_another_step_corrects_the_probes_time_for_an_item(sent_s, item_s):
+    trace = fan_in(1, items=[1000, 1000], packing=[sent_s, UNSENT], wire_bytes=[1e4, UNSENT])
+    assert build_job([trace]).nodes.pack_s[1] == approx(1000 * item_s * REAL_ITEM)
+
+
 def test_one_slow_send_among_many_quick_ones_says_nothing_of_its_step():
     trace = fan_in(8, packing=[0.05] + [UNSENT] * 8, wire_bytes=[100] + [UNSENT] * 8)
     assert not build_job([trace]).nodes.pack_s.any()
