@@ -16,8 +16,10 @@ import tempfile
 import time
 import tracemalloc
 import uuid
+from collections import Counter
 from contextlib import nullcontext
 from pathlib import Path
+from threading import get_ident
 
 import dask
 import numpy as np
@@ -95,11 +97,11 @@ class Stopwatch:
     """The longest CPU time of one call on the loop, less Python's own garbage collection."""
 
     def __init__(self):
-        self.longest, self.collecting = {}, 0.0
+        self.longest, self.collecting = {}, Counter()  # by thread, as each has its own clock
         gc.callbacks.append(self._collection)
 
     def _collection(self, phase, info):
-        self.collecting += time.thread_time() * (1 if phase == "stop" else -1)
+        self.collecting[get_ident()] += time.thread_time() * (1 if phase == "stop" else -1)
 
     def watch(self, owner, name, only=lambda *args: True):
         call = getattr(owner, name)
@@ -107,11 +109,11 @@ class Stopwatch:
         def timed(*args, **kwargs):
             if not only(*args):
                 return call(*args, **kwargs)
-            began = time.thread_time() - self.collecting
+            began = time.thread_time() - self.collecting[get_ident()]
             try:
                 return call(*args, **kwargs)
             finally:
-                took = time.thread_time() - self.collecting - began
+                took = time.thread_time() - self.collecting[get_ident()] - began
                 self.longest[name] = max(self.longest.get(name, 0), took)
 
         setattr(owner, name, timed)
