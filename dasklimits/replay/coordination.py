@@ -31,8 +31,10 @@ def take_waits(trace: Trace, costs: Costs) -> None:
 def portions(job: Job, pool: Pool) -> Floats:
     """Per node, the factor on its time: the consumers that get a thread first empty a queue."""
     nodes, factors = job.nodes, np.ones(len(job.nodes))
-    user = nodes.submission // (len(job.client) // job.copies)
     drawing = (nodes.drawn > 0) & (nodes.away_s == 0)
+    if not drawing.any():
+        return factors
+    user = nodes.submission // (len(job.client) // job.copies)
     for _, rows in groups_of(np.where(drawing, nodes.step * job.copies + user, -1)):
         at_once = min(len(rows), max(pool.size // job.copies, 1))
         rows = rows[np.lexsort((nodes.rank[rows], nodes.submission[rows]))]

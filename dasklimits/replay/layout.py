@@ -1,6 +1,5 @@
 """Lay a job and a pool out as the engine's starting state."""
 
-import dataclasses
 import math
 from typing import Any
 
@@ -37,6 +36,13 @@ _RECORDS = {
     "submissions": engine.Submission,
     "clients": engine.Client,
 }
+# Parts that the engine writes before it reads them, but for the first item; by what they hold.
+_ROOM = {
+    "replicas": {"replica_worker": int, "replica_arrival": float, "next_replica": int},
+    "placings": {"load_step": int, "load_count": int, "next_load": int},
+    "events": {"wall_times": float, "wall_events": int, "cpu_times": float, "cpu_events": int},
+}
+UNSET = frozenset(name for parts in _ROOM.values() for name in parts)
 
 
 def lay_out(job: Job, pool: Pool, seed: int, steal_phase_s: float) -> State:
@@ -53,13 +59,6 @@ def lay_out(job: Job, pool: Pool, seed: int, steal_phase_s: float) -> State:
         for n in job.leases
     ]
     leases = np.where(np.arange(max(counts, default=1)) < np.c_[counts], 0.0, NEVER)
-
-    # Room for the worst case. Pages that are never touched cost nothing.
-    placings = (MOST_STEALS + 2) * len(nodes)
-    fetches = min((MOST_STEALS + 2) * len(nodes.inputs), len(nodes) * workers)
-    replicas = fetches + int(np.where(tasks["worker"] == NONE, workers, tasks["replicas"]).sum())
-    events = 3 * placings + 9 * fetches + replicas + len(job.client) * 5 + len(nodes) + 8
-    events += 4 * SHUFFLE_COMMS * int(np.count_nonzero(nodes.shuffled))
 
     in_turn = np.flatnonzero(nodes.any_order)
     in_turn = in_turn[np.argsort(nodes.awaited_by[in_turn], kind="stable")]
@@ -105,16 +104,7 @@ def lay_out(job: Job, pool: Pool, seed: int, steal_phase_s: float) -> State:
         "warmed": np.zeros(workers * kinds.sum()),
         "connected": np.zeros(workers * workers if job.overheads.connect_s else 0, bool),
         "scratch": np.zeros(len(nodes) + workers, np.int64),
-        "replica_worker": np.zeros(replicas, np.int64),
-        "replica_arrival": np.zeros(replicas),
-        "next_replica": np.zeros(replicas, np.int64),
-        "load_step": np.zeros(placings, np.int64),
-        "load_count": np.zeros(placings, np.int64),
-        "next_load": np.zeros(placings, np.int64),
-        "wall_times": np.zeros(events),
-        "wall_events": np.zeros(events, np.int64),
-        "cpu_times": np.zeros(events),
-        "cpu_events": np.zeros(events, np.int64),
+        **_room(job, pool, tasks),
     }
     parts["world"]["warm_kinds"] = kinds.sum()
     parts["world"]["resources"] = resources
@@ -125,12 +115,32 @@ def lay_out(job: Job, pool: Pool, seed: int, steal_phase_s: float) -> State:
 def as_objects(state: State) -> State:
     """The same state as lists of objects, which plain Python runs fastest on."""
     parts = {
-        name: part.tolist() if name in _RECORDS or part.any() else part[:1].tolist() * len(part)
+        name: part[:1].tolist() * len(part) if name in UNSET else part.tolist()
         for name, part in parts_of(state).items()
     }
     for name, record in _RECORDS.items():
         parts[name] = [record(*row) for row in parts[name]]
     return State(**parts)
+
+
+def _room(job: Job, pool: Pool, tasks: NDArray[Any]) -> dict[str, NDArray[Any]]:
+    """Enough for the worst case. Memory that is never touched costs nothing."""
+    nodes = job.nodes
+    placings = (MOST_STEALS + 2) * len(nodes)
+    fetches = min((MOST_STEALS + 2) * len(nodes.inputs), len(nodes) * pool.workers)
+    copies = np.where(tasks["worker"] == NONE, pool.workers, tasks["replicas"])
+    replicas = fetches + int(copies.sum())
+    events = 3 * placings + 9 * fetches + replicas + len(job.client) * 5 + len(nodes) + 8
+    events += 4 * SHUFFLE_COMMS * int(np.count_nonzero(nodes.shuffled))
+    lengths = {"replicas": replicas, "placings": placings, "events": events}
+    room = {
+        name: np.empty(lengths[held], dtype_of(item))
+        for held, parts in _ROOM.items()
+        for name, item in parts.items()
+    }
+    for part in room.values():
+        part[:1] = 0
+    return room
 
 
 def _records(record: type, count: int, **columns: Any) -> NDArray[Any]:
@@ -139,7 +149,7 @@ def _records(record: type, count: int, **columns: Any) -> NDArray[Any]:
     for first in range(0, count, 2048):
         block = table[first : first + 2048]
         for name, column in columns.items():
-            block[name] = column[first : first + 2048] if np.ndim(column) else column
+            block[name] = column[first : first + 2048] if type(column) is np.ndarray else column
     return table
 
 
@@ -148,7 +158,7 @@ def _world(job: Job, pool: Pool, seed: int, steal_phase_s: float) -> NDArray[Any
     slots = 0
     if math.isfinite(settings.saturation):
         slots = min(max(math.ceil(settings.saturation * pool.threads), 1), 2**31)
-    costs = dataclasses.asdict(job.overheads)
+    costs = dict(vars(job.overheads))
     del costs["to_worker_s"], costs["to_scheduler_s"]
     cores = pool.cores or NEVER
     resting, quota = costs["resting_cores"], job.quota or NEVER
@@ -234,6 +244,8 @@ def _homes(job: Job, pool: Pool, data: Flags) -> Ints:
     """Where data starts. What was spread over the recorded workers is dealt out in turn."""
     homes = np.where(data, job.nodes.home, 0)
     placed = data & (homes != NONE)
+    if not placed.any():
+        return homes
     spread = len(np.unique(homes[placed])) >= min(job.pool.workers, placed.sum())
     if spread and pool.workers != job.pool.workers:
         homes[placed] = np.arange(placed.sum())

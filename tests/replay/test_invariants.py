@@ -15,7 +15,7 @@ from dasklimits.replay.engine import loop
 from dasklimits.replay.engine.compiled import compiled_run
 from dasklimits.replay.engine.state import parts_of
 from dasklimits.replay.ideal import ideal_schedule
-from dasklimits.replay.layout import as_objects, lay_out
+from dasklimits.replay.layout import UNSET, as_objects, lay_out
 from dasklimits.trace.model import Cancellations, Lock, Restriction, Settings, Waits, Worker
 from tests.analysis.made import in_rounds
 
@@ -193,6 +193,8 @@ def test_the_same_input_gives_the_same_range(job, pool):
 def test_compiled_and_plain_python_agree(job, pool):
     job = with_unstarted(job, 1)
     compiled, plain = lay_out(job, pool, 1, 0.3), as_objects(lay_out(job, pool, 1, 0.3))
+    for name in UNSET:  # which may hold anything, so plain Python must not read it either
+        getattr(plain, name)[1:] = [None] * (len(getattr(plain, name)) - 1)
     compiled_run()(compiled)
     loop.run(type(plain)(*map(FromTheStart, parts_of(plain).values())))
     assert compiled.tasks["worker"].tolist() == [task.worker for task in plain.tasks]

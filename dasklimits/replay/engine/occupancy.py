@@ -56,7 +56,7 @@ def count(s: State, step: int, w: int, change: int) -> None:
     if load == NONE:
         load = world.loads
         world.loads += 1
-        s.load_step[load] = step
+        s.load_step[load], s.load_count[load] = step, 0
         s.next_load[load] = worker.first_load
         worker.first_load = load
     s.load_count[load] += change
