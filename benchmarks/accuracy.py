@@ -31,6 +31,7 @@ from benchmarks.jobs import (
     hard,
     late,
     late_apps,
+    late_clients,
     late_cpu,
     late_pipelines,
     late_searches,
@@ -40,6 +41,7 @@ from benchmarks.jobs import (
     operations,
     services,
     sharing,
+    strands,
 )
 from dasklimits.analysis.sizing import size_pool
 from dasklimits.analysis.study import Study
@@ -74,7 +76,8 @@ SUITES = {
         | habits.JOBS
         | operations.JOBS
         | services.JOBS
-        | sharing.JOBS,
+        | sharing.JOBS
+        | strands.JOBS,
         LARGE,
     ),
     "cpu": Suite(
@@ -88,7 +91,8 @@ SUITES = {
         | late_sharing.JOBS
         | late_services.JOBS
         | late_pipelines.JOBS
-        | late_searches.JOBS,
+        | late_searches.JOBS
+        | late_clients.JOBS,
         LARGE,
     ),
     "late-cpu": Suite(late_cpu.JOBS, SMALL, ((2, 1), (1, 1)), cpu=True),

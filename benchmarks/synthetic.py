@@ -53,6 +53,7 @@ def made_trace(duration, edges=(), step=0, names=None, **columns) -> Trace:
         "awaited": np.nan,
         "woke": np.nan,
         "collected": np.nan,
+        "prompts": np.nan,
         "scheduler_cpu": 0.0003,
         "worker_cpu": 0.0003,
     } | columns
@@ -64,7 +65,14 @@ def made_trace(duration, edges=(), step=0, names=None, **columns) -> Trace:
         submissions=_table(
             Submissions,
             2,
-            {"sent": ends, "received": ends, "ready": ends, "woke": ends, "parent": -1},
+            {
+                "sent": ends,
+                "received": ends,
+                "ready": ends,
+                "woke": ends,
+                "parent": -1,
+                "follows": np.nan,
+            },
         ),
         waits=_table(Waits, 0, {}),
         transfers=_table(Transfers, 0, {}),

@@ -155,7 +155,21 @@ def arriving_files(client):
     wait(futures)
 
 
+def loops_within_a_loop(client):
+    for found in as_completed(client.map(named(nap, "list"), [0.03] * 12, pure=False)):
+        list(as_completed(client.map(named(nap, "get"), [0.06] * 3, [found] * 3, pure=False)))
+
+
+def rounds_before_a_backlog(client):
+    backlog = client.map(named(nap, "archive"), [0.04] * 48, pure=False, priority=-1)
+    for _ in range(8):
+        list(as_completed(client.map(named(nap, "trial"), [0.07] * 3, pure=False)))
+    list(as_completed(backlog))
+
+
 JOBS = by_name(
+    loops_within_a_loop,
+    rounds_before_a_backlog,
     python_consumer,
     numpy_consumer,
     streams_results,

@@ -91,5 +91,24 @@ def bag_product(client):
     pairs.map_partitions(slowly, 0.06).count().compute()
 
 
-JOBS = by_name(opaque_models, wrapped_arrays, bag_rows, bag_distinct, bag_product)
+def broadcast_each_round(client):
+    for _ in range(4):
+        weights = client.scatter(np.ones(3_000_000), broadcast=True, hash=False)
+        client.gather(client.map(nap, [0.05] * 16, [weights] * 16, pure=False))
+
+
+def broadcast_list(client):
+    (table,) = client.scatter([list(range(2000))], broadcast=True, hash=False)
+    client.gather(client.map(nap, [0.05] * 48, [table] * 48, pure=False))
+
+
+JOBS = by_name(
+    broadcast_each_round,
+    broadcast_list,
+    opaque_models,
+    wrapped_arrays,
+    bag_rows,
+    bag_distinct,
+    bag_product,
+)
 CPU = by_name(python_objects, merged_dicts, gathered_lists)

@@ -16,8 +16,15 @@ from dasklimits.recorder.attempts import (
 )
 from dasklimits.recorder.notes import notes
 from dasklimits.recorder.remote import layout
+from dasklimits.recorder.strands import Sequel
 from dasklimits.recorder.waiters import Wait
-from dasklimits.recorder.waits import follow_task_waits, match_collected, match_waits
+from dasklimits.recorder.waits import (
+    STRAND_COLUMNS,
+    follow_task_waits,
+    match_collected,
+    match_sequels,
+    match_waits,
+)
 from dasklimits.trace import model
 from dasklimits.trace.model import Ints, Outcome, Trace
 
@@ -45,7 +52,7 @@ class Window:
     last: Stretch
     waits: Sequence[Wait] = ()
     singly: bool = False  # the client asked for batches of results, and got one at a time
-    shared: bool = False  # several threads sent graphs
+    sequels: Sequence[Sequel] = ()
     offset: float = 0.0  # from the clock of the waits to that of the rest
     machine: str | None = None  # the client's
     has_scheduler: bool | None = None  # in the client's process
@@ -97,7 +104,7 @@ def build(
     released = np.where(tasks["released"] <= end, clock(tasks["released"]), np.inf)
     tasks["released"] = np.where(failed, tasks["reported"], released)
 
-    parents = _table(chunks, "parents")
+    parents, broadcasts = _table(chunks, "parents"), _table(chunks, "broadcasts")
     follow_task_waits(tasks, _table(chunks, "task_waits"), graphs, parents, start)
     match_collected(tasks, _table(chunks, "got"), attempts)
     tasks, new_row = _keep(tasks, attempts, _table(chunks, "inputs")["row"])
@@ -113,13 +120,14 @@ def build(
     used, tasks["step"] = np.unique(tasks["step"], return_inverse=True)
     steps = _list(chunks, "steps")
     waits, tasks["wait"] = match_waits(window.waits, tasks, start - window.offset, wall_s)
+    match_sequels(window.sequels, tasks, graphs, window.offset, start)
     pool = _workers(workers, first_graph, header["active"], clock)
     hosts = {found.get("machine", ""): w.host for found, w in zip(workers, pool, strict=True)}
 
     return Trace(
         wall_s=wall_s,
         tasks=model.Tasks(**{f.name: tasks[f.name] for f in fields(model.Tasks)}),
-        submissions=_submissions(graphs, parents, new_row, window, clock, wall_s),
+        submissions=_submissions(graphs, parents, broadcasts, new_row, window, clock, wall_s),
         waits=waits,
         transfers=model.Transfers(**transfers),
         cancellations=_cancellations(_table(chunks, "given_up"), graphs, new_row, used, clock),
@@ -138,7 +146,7 @@ def build(
         client_host=hosts.get(window.machine),
         client_has_scheduler=window.has_scheduler,
         problems=(*problems, *header["problems"], *_restarts(header)),
-        notes=tuple(notes(header["flags"], workers, tasks, window.singly, window.shared)),
+        notes=tuple(notes(header["flags"], workers, tasks, window.singly)),
         facts=facts or {},
     )
 
@@ -247,7 +255,13 @@ def _forget_idle_cpu(tasks: Columns) -> None:
 
 
 def _submissions(
-    graphs: Columns, parents: Columns, new_row: Ints, window: Window, clock: Any, wall_s: float
+    graphs: Columns,
+    parents: Columns,
+    broadcasts: Columns,
+    new_row: Ints,
+    window: Window,
+    clock: Any,
+    wall_s: float,
 ) -> model.Submissions:
     parent = np.full(len(graphs["number"]) + 1, -1)
     known = np.isin(parents["number"], graphs["number"])
@@ -261,6 +275,9 @@ def _submissions(
 
     busy = part("busy", sent)
     cpu = part("cpu", busy)
+    own = np.flatnonzero(parent < 0)
+    after = own[np.searchsorted(np.maximum.accumulate(sent[own]), clock(broadcasts["start"]))]
+    follows, *times = (np.append(graphs[name], np.nan) for name in STRAND_COLUMNS)
     return model.Submissions(
         sent=sent,
         received=received,
@@ -270,10 +287,12 @@ def _submissions(
         fetching=part("fetching", busy),
         prefetching=part("prefetching", sent),
         stalling=part("stalling", busy),
+        broadcasting=np.minimum(np.bincount(after, broadcasts["duration"], len(sent)), busy),
         cpu=cpu,
         core_wait=part("core_wait", busy - cpu),
         nbytes=np.append(graphs["nbytes"], 0),
         parent=parent,
+        **dict(zip(STRAND_COLUMNS, (follows, *np.clip(times, 0, sent)), strict=True)),
     )
 
 

@@ -1,14 +1,16 @@
 """Wrappers around Dask's client, which tell each Watch what the client does."""
 
+import concurrent.futures
 import math
 import queue
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from functools import wraps
-from inspect import iscoroutinefunction
+from inspect import iscoroutine, iscoroutinefunction
 from typing import TYPE_CHECKING, Any
+from weakref import WeakKeyDictionary
 
 from distributed import Client, Event, Future, as_completed, futures_of
 from distributed.cfexecutor import ClientExecutor
@@ -16,18 +18,21 @@ from distributed.client import _wait
 from distributed.diagnostics.progressbar import TextProgressBar
 
 from dasklimits.recorder.remote.patches import Patches
+from dasklimits.recorder.waiters import ANY, Choice
 
 if TYPE_CHECKING:
     from dasklimits.recorder.watch import Watch
 
-# The futures that a wait was for, given what it returned; and whether any others would have done.
-Naming = Callable[[Any], tuple[Sequence[Any], bool]]
+# The futures that a wait was for, given what it returned; and among which it chose them.
+Naming = Callable[[Any], tuple[Sequence[Any], Choice | None]]
 
 _PAIRING_S = 0.5
 _LEAST_PENDING = 8  # with fewer, the pool may be waiting for the client's answer to this result
 
 _watches: tuple["Watch", ...] = ()
 _in_a_batch: set[int] = set()  # each as_completed whose next result is part of a longer wait
+_wrapped: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()  # the keys of get_executor's futures
+_choices: WeakKeyDictionary[Any, Choice] = WeakKeyDictionary()  # by as_completed
 _patches = Patches()
 _installing = threading.Lock()
 
@@ -61,6 +66,8 @@ def _install() -> None:
     _patches.wrap(Future, "status", lambda status: property(_polling(status.fget)))
     _patches.wrap(Future, "add_done_callback", _calling_back)
     _patches.wrap(ClientExecutor, "_wrap_future", _out_of_sight)
+    _patches.wrap(concurrent.futures.Future, "set_running_or_notify_cancel", _taking_a_job)
+    _patches.wrap(concurrent.futures.Future, "result", _waiting_for_a_job)
 
 
 def _marking(send: Callable[..., Any]) -> Callable[..., Any]:
@@ -79,27 +86,55 @@ def _waiting(wait: Callable[..., Any], naming: Naming | None = None) -> Callable
         began, result = time.perf_counter(), None
         try:
             result = wait(*args, **kwargs)
-            return result
+            return _awaiting(result, naming) if iscoroutine(result) else result
         finally:
-            ended, keys, any_order = time.perf_counter(), None, False
-            with suppress(Exception):  # such a wait names no task
-                if naming:
-                    futures, any_order = naming(result)
-                    keys = [future.key for future in futures]
+            ended, (keys, choice) = time.perf_counter(), _named(naming, result)
             for watch in _watches:
-                watch.waited(began, ended, keys, any_order)
+                watch.waited(began, ended, keys, choice)
+                if not iscoroutine(result):
+                    watch.strands.waited(began, ended, None if choice else keys)
 
     return timed
 
 
-def _taken(items: Sequence[Any]) -> tuple[Sequence[Any], bool]:
+async def _awaiting(wait: Awaitable[Any], naming: Naming | None) -> Any:
+    """An asynchronous client's wait, which begins only once it is awaited."""
+    began, result = time.perf_counter(), None
+    try:
+        result = await wait
+        return result
+    finally:
+        ended, (keys, choice) = time.perf_counter(), _named(naming, result)
+        for watch in _watches:
+            watch.strands.waited(began, ended, None if choice else keys)
+
+
+def _named(naming: Naming | None, result: Any) -> tuple[list[Any] | None, Choice | None]:
+    with suppress(Exception):  # such a wait names no task
+        if naming:
+            futures, choice = naming(result)
+            return [future.key for future in futures], choice
+    return None, None
+
+
+def _futures(items: Sequence[Any]) -> list[Any]:
     """as_completed gives a future, or a future and its result."""
-    return [item[0] if isinstance(item, tuple) else item for item in items if item], True
+    return [item[0] if isinstance(item, tuple) else item for item in items if item]
+
+
+def _taken(completed: Any, items: Sequence[Any]) -> tuple[Sequence[Any], Choice]:
+    choice = _choices.setdefault(completed, Choice())
+    choice.drained |= completed.is_empty()
+    return _futures(items), choice
 
 
 def _taking_one(take: Callable[..., Any]) -> Callable[..., Any]:
-    alone = _waiting(take, lambda item: _taken([item]))
-    return lambda completed: (take if id(completed) in _in_a_batch else alone)(completed)
+    def chosen(completed: Any) -> Any:
+        if id(completed) in _in_a_batch:
+            return take(completed)
+        return _waiting(take, lambda item: _taken(completed, [item]))(completed)
+
+    return chosen
 
 
 def _taking_several(take: Callable[..., Any]) -> Callable[..., Any]:
@@ -114,11 +149,9 @@ def _taking_several(take: Callable[..., Any]) -> Callable[..., Any]:
             batch += _one_more(completed)
         return batch
 
-    blocking = _waiting(paired, lambda items: _taken(items or ()))
-
     def chosen(self: Any, block: bool = True) -> Any:
         if block:
-            batch = blocking(self)
+            batch = _waiting(paired, lambda items: _taken(self, items or ()))(self)
             for watch in _watches:
                 watch.batch_sizes[len(batch)] += 1
             return batch
@@ -136,7 +169,7 @@ def _one_more(completed: Any) -> list[Any]:
     with completed.thread_condition:
         completed.thread_condition.wait_for(completed.queue.qsize, _PAIRING_S)
     with suppress(LookupError, AttributeError, queue.Empty):  # another thread may take it first
-        (future,), _ = _taken([completed.queue.queue[0]])
+        (future,) = _futures([completed.queue.queue[0]])
         if future._state.status == "finished":
             return [completed.queue.get_nowait()]
     return []
@@ -151,14 +184,14 @@ def _waiting_for_tasks(sync: Callable[..., Any]) -> Callable[..., Any]:
         if owner is client and name in ("_replicate", "_rebalance") and not client.asynchronous:
             chosen(client, _wait, args[0] or ())  # as those begin by doing; the rest is work
         if name in ("_result", "_exception", "_traceback") and isinstance(owner, Future):
-            call = _waiting(sync, lambda _: ([owner], False))
+            call = _waiting(sync, lambda _: ([owner], None))
             if owner._state and owner._state.done():
                 for watch in _watches:
                     watch.fetched(client, math.inf)
         elif name == "_gather":
-            call = _waiting(sync, lambda _: (futures_of(args[0]), False))
+            call = _waiting(sync, lambda _: (futures_of(args[0]), None))
         elif name == "_wait":
-            call = _waiting(sync, lambda result: (result.done, first))
+            call = _waiting(sync, lambda result: (result.done, ANY if first else None))
         elif owner is client and _on_every_loop(name, args, kwargs):
             call = _stalling(sync)
         else:
@@ -217,7 +250,7 @@ def _calling_back(register: Callable[..., Any]) -> Callable[..., Any]:
         @wraps(fn)
         def called(future: Future) -> Any:
             for watch in _watches:
-                watch.waited(-math.inf, time.perf_counter(), [future.key], True)
+                watch.waited(-math.inf, time.perf_counter(), [future.key], ANY)
             try:
                 return fn(future)
             finally:
@@ -229,10 +262,38 @@ def _calling_back(register: Callable[..., Any]) -> Callable[..., Any]:
     return noted
 
 
-def _out_of_sight(register: Callable[..., Any]) -> Callable[..., Any]:
-    def noted(self: Any, *args: Any, **kwargs: Any) -> Any:
+def _taking_a_job(start: Callable[..., Any]) -> Callable[..., Any]:
+    """A thread pool gives its next job to whichever thread is free first."""
+
+    def noted(self: Any) -> Any:
         for watch in _watches:
-            watch.lose_sight(self._client)
-        return register(self, *args, **kwargs)
+            watch.strands.end()
+        return start(self)
 
     return noted
+
+
+def _out_of_sight(register: Callable[..., Any]) -> Callable[..., Any]:
+    def noted(self: Any, future: Future) -> Any:
+        for watch in _watches:
+            watch.lose_sight(self._client)
+        wrapper = register(self, future)
+        _wrapped[wrapper] = future.key
+        return wrapper
+
+    return noted
+
+
+def _waiting_for_a_job(result: Callable[..., Any]) -> Callable[..., Any]:
+    """The standard library's future stands for a task, or for work of another thread."""
+
+    def timed(self: Any, *args: Any, **kwargs: Any) -> Any:
+        began = time.perf_counter()
+        try:
+            return result(self, *args, **kwargs)
+        finally:
+            keys = [_wrapped[self]] if self in _wrapped else None
+            for watch in _watches:
+                watch.strands.waited(began, time.perf_counter(), keys)
+
+    return timed

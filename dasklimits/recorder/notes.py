@@ -24,14 +24,10 @@ _SINGLY = (
     "The client took results in batches, but one at a time on this pool, so its time counts for "
     "each result. If it spends that once a batch, record on a pool where batches are larger."
 )
-_SHARED = (
-    "Several of the client's threads sent graphs. The trace does not tell which thread waited for "
-    "which result, so predictions for larger pools may be too slow."
-)
 
 
 def notes(
-    flags: Sequence[str], workers: Sequence[Any], tasks: Columns, singly: bool, shared: bool
+    flags: Sequence[str], workers: Sequence[Any], tasks: Columns, singly: bool
 ) -> Iterable[str]:
     yield from (note for flag, note in _NOTES.items() if flag in flags)
     done = tasks["outcome"] == Outcome.DONE
@@ -49,8 +45,6 @@ def notes(
         )
     if singly:
         yield _SINGLY
-    if shared:
-        yield _SHARED
     if (share := _refaulting_share(tasks)) > _NOTABLE_KERNEL_SHARE:
         yield (
             f"Tasks spent {share:.0%} of their time on page faults for memory that they had just "

@@ -8,11 +8,21 @@ from typing import Any, NamedTuple
 _TOGETHER_S = 0.002  # threads that one result wakes
 
 
+@dataclass(eq=False)
+class Choice:
+    """Results of which a wait takes whichever comes first."""
+
+    drained: bool = False  # it has taken them all, so no others would have done
+
+
+ANY = Choice()
+
+
 class Wait(NamedTuple):
     began: float
     ended: float
     busy: float
-    any_order: bool
+    choice: Choice | None
     keys: Sequence[Any]
 
 

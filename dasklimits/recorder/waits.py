@@ -1,16 +1,20 @@
 """Which tasks each of the client's waits was for, and when tasks themselves waited."""
 
 from collections.abc import Sequence
+from itertools import compress
 
 import numpy as np
 
 from dasklimits.recorder.attempts import Columns
 from dasklimits.recorder.remote.layout import key_code
-from dasklimits.recorder.waiters import Wait
+from dasklimits.recorder.strands import Sequel
+from dasklimits.recorder.waiters import Choice, Wait
 from dasklimits.trace.intervals import covered, groups_of
 from dasklimits.trace.model import Flags, Ints, Outcome, Waits
 
+STRAND_COLUMNS = ("follows", "strand_woke", "strand_waited", "strand_cpu")
 _CLOCK_NOISE_S = 0.002
+_ROUNDING_S = 1e-6  # of the times in a graph's name
 
 
 def match_waits(
@@ -20,14 +24,52 @@ def match_waits(
 
     ``zero`` is the trace's time 0 on the clock of the waits.
     """
+    first, kept = _first_waits(waits, tasks, zero)
+    choices = [waits[k].choice for k in kept]
+    drained = dict.fromkeys(choice for choice in choices if choice and choice.drained)
+    numbers: dict[Choice | None, int] = {choice: n for n, choice in enumerate(drained, 1)}
+    table = Waits(
+        began=np.clip(np.array([waits[k].began for k in kept]) - zero, 0, end),
+        busy=np.clip(np.array([waits[k].busy for k in kept]), 0, end),
+        any_order=np.array([choice is not None for choice in choices], bool),
+        among=np.array([numbers.get(choice, 0) for choice in choices], float),
+    )
+    return table, first
+
+
+def match_sequels(
+    sequels: Sequence[Sequel], tasks: Columns, graphs: Columns, offset: float, start: float
+) -> None:
+    """Add each graph's strand, and each task's ``prompts``. A graph is known by when it was sent.
+
+    ``offset`` leads from the clock of the sequels to that of the graphs.
+    """
+    times = np.array([sequel[:-1] for sequel in sequels]).reshape(-1, 5).T
+    order = np.argsort(graphs["sent"])
+    sought = times[:2] + offset
+    places = np.searchsorted(graphs["sent"][order], sought - _ROUNDING_S)
+    row, before = np.append(order, -1)[places]
+    found = np.abs(np.append(graphs["sent"][order], np.inf)[places] - sought) <= _ROUNDING_S
+    known = found.all(axis=0) & (before < row)
+    woke = np.where(np.isfinite(times[2]), times[2] + offset - start, np.nan)
+    for name, values in zip(STRAND_COLUMNS, (before, woke, *times[3:]), strict=True):
+        graphs[name] = np.full(len(order), np.nan)
+        graphs[name][row[known]] = values[known]
+    waits = [Wait(s.before, s.woke, 0.0, None, s.keys) for s in compress(sequels, known)]
+    first, kept = _first_waits(waits, tasks, start - offset)
+    tasks["prompts"] = np.append(row[known][kept], np.nan)[first]
+
+
+def _first_waits(waits: Sequence[Wait], tasks: Columns, zero: float) -> tuple[Ints, list[int]]:
+    """Each task's place among the waits that were the first for some result, and those waits."""
     first = np.full(len(tasks["key"]), -1)
     reported: list[float] = tasks["reported"].tolist() if waits else []
     computed = np.flatnonzero(tasks["wanted"] & (tasks["outcome"] != Outcome.DATA))
     unclaimed: dict[str, list[int]] = {}  # latest first
     for row in computed[::-1].tolist() if waits else ():
         unclaimed.setdefault(tasks["key"][row], []).append(row)
-    kept: list[Wait] = []
-    for wait in waits:
+    kept: list[int] = []
+    for number, wait in enumerate(waits):
         by, claimed = wait.ended - zero + _CLOCK_NOISE_S, []
         for key in wait.keys:
             rows, row = unclaimed.get(str(key)), -1
@@ -37,13 +79,8 @@ def match_waits(
                 claimed.append(row)
         if claimed:
             first[claimed] = len(kept)
-            kept.append(wait)
-    table = Waits(
-        began=np.clip(np.array([wait.began for wait in kept]) - zero, 0, end),
-        busy=np.clip(np.array([wait.busy for wait in kept]), 0, end),
-        any_order=np.array([wait.any_order for wait in kept], bool),
-    )
-    return table, first
+            kept.append(number)
+    return first, kept
 
 
 def follow_task_waits(

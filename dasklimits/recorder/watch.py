@@ -16,7 +16,8 @@ from dasklimits.recorder.build import Stretch, Window
 from dasklimits.recorder.link import Link
 from dasklimits.recorder.remote.layout import MARK
 from dasklimits.recorder.remote.threads import ProcFile, cpu_clock
-from dasklimits.recorder.waiters import Wait, Waiter, leading
+from dasklimits.recorder.strands import Strands
+from dasklimits.recorder.waiters import Choice, Wait, Waiter, leading
 
 
 class Watch:
@@ -26,6 +27,7 @@ class Watch:
         self.link_of = link_of
         self.graphs = 0
         self.batch_sizes: Counter[int] = Counter()  # of as_completed
+        self.strands = Strands()
         self._lock = threading.RLock()
         self._task = getattr(thread_state, "key", None)
         self._home = threading.get_ident()
@@ -35,7 +37,7 @@ class Watch:
         self._home_queue = ProcFile("schedstat")
         self._queued_before = self._home_queue.second_number()
         self._clients: set[str] = set()
-        self._blind = self._shared = False
+        self._blind = False
         self._on_a_loop = False  # whose CPU time may be the scheduler's too
         self._busy = 0.0  # of the stretches before this one
         self._waits: list[Wait] | None = []  # None after a wait that names no task
@@ -66,9 +68,8 @@ class Watch:
         end = now - self._paused_after_waking
         singly = self.batch_sizes[1] > 10 and self.batch_sizes.total() < self.batch_sizes[1] + 2
         last = Stretch(*parts)
-        return Window(
-            self._start, end, min(woke, end), last, self._waits or (), singly, self._shared
-        )
+        sequels = () if self._waits else self.strands.sequels
+        return Window(self._start, end, min(woke, end), last, self._waits or (), singly, sequels)
 
     @contextmanager
     def paused(self) -> Iterator[None]:
@@ -107,12 +108,12 @@ class Watch:
             if not self.graphs:
                 self._thread = threading.get_ident()
             self._on_a_loop |= client.asynchronous
-            self._shared |= threading.get_ident() != self._thread
-            self._blind |= client.asynchronous or self._shared
+            self._blind |= client.asynchronous or threading.get_ident() != self._thread
             woke, busy, *parts = self._stretch(now)
             times = (now + link.offset, woke + link.offset, busy, *parts)
             self._busy += busy
             self._begin_stretch(now)
+            self.strands.sent(now, client.asynchronous)
             self.graphs += 1
             self._clients.add(client.id)
         return MARK + ",".join([link.token, *(f"{seconds:.6f}" for seconds in times)])
@@ -145,7 +146,11 @@ class Watch:
         return self._woke, busy, waiter.fetched_s, waiter.prefetched_s, self._stalled, *spent
 
     def waited(
-        self, began: float, ended: float, keys: Sequence[Any] | None = None, any_order: bool = False
+        self,
+        began: float,
+        ended: float,
+        keys: Sequence[Any] | None = None,
+        choice: Choice | None = None,
     ) -> None:
         if not self.graphs or self._paused_since is not None:
             return
@@ -159,9 +164,9 @@ class Watch:
         waiter.named &= keys is not None
         if keys and waiter.named and not self._blind:
             busy = self._busy + began - self._since - self._paused - waiter.waited_s
-            waiter.waits.append(Wait(began, ended, busy, any_order, keys))
+            waiter.waits.append(Wait(began, ended, busy, choice, keys))
         fetching, self._fetching = min(self._fetching, max(ended - began, 0.0)), 0.0
-        if any_order:
+        if choice:
             waiter.prefetched_s, fetching = waiter.prefetched_s + fetching, 0.0
         waiter.fetched_s += fetching
         waiter.waited_s += max(ended - began - fetching, 0.0)
@@ -183,6 +188,8 @@ class Watch:
 
     def polled(self, finished: bool) -> None:
         """From the first look at an unfinished future to the last look is a wait."""
+        if not finished:
+            self.strands.end()
         if threading.get_ident() != self._thread:
             return
         now = time.perf_counter()

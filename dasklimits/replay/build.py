@@ -17,6 +17,7 @@ from dasklimits.replay.overheads import measure_overheads
 from dasklimits.replay.packing import Packing, measure_packing
 from dasklimits.replay.reactions import by_generation
 from dasklimits.replay.spilling import measure_spilling
+from dasklimits.replay.strands import in_strands
 from dasklimits.replay.uncovered import uncovered
 from dasklimits.trace.model import Flags, Floats, Ints, Trace
 
@@ -66,7 +67,8 @@ def build_job(traces: Sequence[Trace]) -> Job:
         reacts=bool(trace.waits.any_order.any()),
         spilled_at=spilling.began_at_bytes,
     )
-    return by_generation(dataclasses.replace(job, uncovered=tuple(uncovered(trace, job))))
+    job = dataclasses.replace(job, uncovered=tuple(uncovered(trace, job)))
+    return by_generation(in_strands(trace, job))
 
 
 def recorded_pool(trace: Trace) -> Pool:

@@ -70,6 +70,7 @@ def with_unstarted(job: Job, seed: int) -> Job:
     more.submission[count:] = submission[known]
     more.freed_by[count:] = (unstarted.cancelled_by + first_rows).ravel()[known]
     more.awaited_by[count:], more.any_order[count:], more.cancelled[count:] = -1, False, True
+    more.among[count:] = 0
     more.rank[:] = 2 * more.rank + (np.arange(len(more)) >= count)
     return replace(job, nodes=more)
 
@@ -108,4 +109,4 @@ def standing_in(nodes: Nodes) -> Flags:
     """The cancelled tasks whose result would have done as well as one that the client took."""
     if not nodes.cancelled.any():
         return nodes.cancelled
-    return nodes.cancelled & np.isin(nodes.step, nodes.step[nodes.any_order])
+    return nodes.cancelled & np.isin(nodes.step, nodes.step[nodes.any_order & (nodes.among == 0)])

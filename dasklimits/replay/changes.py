@@ -11,7 +11,7 @@ from dasklimits.replay.job import CHORE_COSTS, DURATIONS, RESULT_SIZES, Job, Nod
 from dasklimits.trace.model import Flags, Floats, Ints, Outcome, Tasks
 
 MOST_ADDED = 5_000_000  # tasks, or dependencies, that a split may add
-_CLIENT_COSTS = ("busy_s", "think_s", "batch_s", "fetch_turns", "packed_s", "lag_s")
+_CLIENT_COSTS = ("busy_s", "think_s", "batch_s", "fetch_turns", "packed_s", "broadcast_s", "lag_s")
 _LOOP_COSTS = (*CHORE_COSTS, "gather_s")
 _USUAL_COST_S = 0.001
 _EMBEDDED_BYTES = (2**20, 5_000)  # in all, and per task
@@ -166,7 +166,8 @@ def without_waits(job: Job, rows: Flags) -> Job:
     """The client sends these rows at once with the one before, as parts of one graph."""
     client = job.client
     times = {name: np.where(rows, 0.0, getattr(client, name)) for name in _CLIENT_COSTS}
-    awaited_by = np.append(next_among(~rows), -1)[job.nodes.awaited_by]
+    later = np.where(client.apart, len(client) - 1, next_among(~rows & ~client.apart))
+    awaited_by = np.append(np.where(rows, later, np.arange(len(rows))), -1)[job.nodes.awaited_by]
     return replace(_with_nodes(job, awaited_by=awaited_by), client=replace(client, **times))
 
 

@@ -85,4 +85,6 @@ def _gathers(trace: Trace) -> int:
     graph_after = np.searchsorted(np.maximum.accumulate(graphs.sent[:-1]), trace.waits.began)
     fetches = (graphs.fetching != 0) | (graphs.prefetching > 0)
     fetched = np.append(fetches[graph_after], False)[tasks.wait]
-    return len(np.unique(tasks.wait[fetched] * len(trace.workers) + tasks.worker[fetched]))
+    wait = np.where(fetched, tasks.wait, np.nan) if len(trace.waits) else tasks.prompts
+    asked = wait * len(trace.workers) + tasks.worker
+    return len(np.unique(asked[np.isfinite(asked)]))

@@ -30,6 +30,7 @@ class Ties:
     submission: Ints
     awaited_by: Ints
     any_order: Flags
+    among: Ints
     freed_by: Ints
     cancelled: Flags
 
@@ -89,6 +90,7 @@ def follow_client(
 
     fetch_s, cpu_s = part_s(graphs.fetching), part_s(graphs.cpu)
     stall_s, queued_s = part_s(graphs.stalling), part_s(graphs.core_wait)
+    broadcast_s = part_s(graphs.broadcasting)
     taken = np.bincount(awaited_by[awaited & any_order], minlength=len(sends))
     batch_s = _per_batch_s(busy_s, taken * ~sends)
     graph_of = np.cumsum(sends) - sends
@@ -113,6 +115,7 @@ def follow_client(
     batch_s = np.minimum(batch_s, busy_s)
     client = Client(
         sends=sends,
+        apart=np.zeros(len(sends), bool),
         busy_s=busy_s - batch_s,
         think_s=np.maximum(think_s - batch_s, 0),
         batch_s=batch_s,
@@ -122,6 +125,7 @@ def follow_client(
         fetch_turns=np.where(fetch_s > _QUICK_FETCH_S / 4, FETCH_TURNS, 0.0),
         prefetches=prefetch_s > fetch_s / 2,
         packed_s=np.minimum(packed_s, fetch_s * len(trace.workers)),
+        broadcast_s=broadcast_s,
         lag_s=rows(np.maximum(received - sent, 0)),
         unpack_s=rows(np.maximum(ready - np.maximum(received, unpacked), 0)),
         nbytes=rows(graphs.nbytes[own]),
@@ -131,7 +135,8 @@ def follow_client(
     cancelled_by, unstarted = follow_cancellations(trace, graph_row, awaited_by, had_by_row, until)
     cancelled = cancelled_by >= 0
     freed_by[cancelled] = cancelled_by[cancelled]
-    ties = Ties(submission, awaited_by, any_order & awaited, freed_by, cancelled)
+    among = np.append(np.nan_to_num(waits.among), 0).astype(np.int64)[tasks.wait]
+    ties = Ties(submission, awaited_by, any_order & awaited, among, freed_by, cancelled)
     return client, ties, unstarted, starved_s
 
 

@@ -1,6 +1,7 @@
 """The schedule on unlimited threads with no overhead. It does not depend on the recorded pool."""
 
 import heapq
+from collections import defaultdict
 from dataclasses import dataclass
 from typing import Any
 
@@ -74,25 +75,40 @@ def _earliest(job: Job, work: Floats) -> tuple[Floats, Floats, list[int], float]
     starts, stops, works, queue = map(_items, (start, stop, work, order))
     # What the client passes on is there by the time that it sends. Such an edge binds nothing.
     binding = np.where(job.passed_on, nodes.users, nodes.inputs)
-    first, inputs, submission, awaited_by, any_order = map(
+    first, inputs, submission, awaited_by, any_order, among = map(
         _items,
-        (nodes.input_start, binding, nodes.submission, nodes.awaited_by, nodes.any_order),
+        (
+            nodes.input_start,
+            binding,
+            nodes.submission,
+            nodes.awaited_by,
+            nodes.any_order,
+            nodes.among,
+        ),
     )
-    turns = np.bincount(nodes.awaited_by[nodes.any_order], minlength=len(client))
-    untaken: list[tuple[float, int]] = []  # results in any order
+    turns: defaultdict[int, list[int]] = defaultdict(list)  # by row: the set of each
+    for node in np.flatnonzero(nodes.any_order).tolist():
+        turns[awaited_by[node]].append(among[node])
+    untaken: defaultdict[int, list[tuple[float, int]]] = defaultdict(list)  # by set
     had = (0.0, -1)
     latest = [had] * len(client)  # of the results that a row names
     arrived: list[float] = []
     gates: list[int] = []
     sent, gate = 0.0, -1
-    columns = (client.busy_s, turns, client.think_s, client.lag_s + client.unpack_s)
-    for row, (busy, taken, think, way) in enumerate(
+    main = (sent, gate, had)  # after the last row that was not apart
+    columns = (client.busy_s, client.think_s, client.lag_s + client.unpack_s, client.apart)
+    for row, (busy, think, way, apart) in enumerate(
         zip(*(column.tolist() for column in columns), strict=True)
     ):
-        for _ in range(min(taken, len(untaken))):
-            had = max(had, heapq.heappop(untaken))
+        if not apart:
+            sent, gate, had = main
+        for number in turns.get(row, ()):
+            if untaken[number]:
+                had = max(had, heapq.heappop(untaken[number]))
         woke, result = had = max(had, latest[row])
         sent, gate = (woke + think, result) if woke + think > sent + busy else (sent + busy, gate)
+        if not apart:
+            main = (sent, gate, had)
         arrived.append(sent + way)
         gates.append(gate)
         for node in queue[bounds[row] : bounds[row + 1]]:
@@ -103,7 +119,7 @@ def _earliest(job: Job, work: Floats) -> tuple[Floats, Floats, list[int], float]
             starts[node] = begin
             stops[node] = begin + works[node]
             if any_order[node]:
-                heapq.heappush(untaken, (stops[node], node))
+                heapq.heappush(untaken[among[node]], (stops[node], node))
             elif (by := awaited_by[node]) >= 0:
                 latest[by] = max(latest[by], (stops[node], node))
     return start, stop, gates, sent

@@ -46,6 +46,7 @@ class Nodes:
     replicas: Floats  # that the client has made of its result
     awaited_by: Ints  # the row of Client that waits for its result, or -1
     any_order: Flags  # such results stand in for one another: the earliest row takes the first
+    among: Ints  # but only those with the same number
     freed_by: Ints  # the client holds the result until this submission; -1 if it holds none
     cancelled: Flags  # and then gives it up, whether it has ended or not
     recorded_start: Floats
@@ -129,9 +130,12 @@ class Client:
 
     Row k is sent at the later of ``busy_s`` after row k - 1, and ``think_s`` after the client has
     the results that rows up to k wait for (after time 0, if those are none).
+
+    Rows that are ``apart`` go on beside the others: the next row that is not passes over them.
     """
 
     sends: Flags  # false for a pause
+    apart: Flags
     busy_s: Floats
     think_s: Floats
     batch_s: Floats  # more, unless its results were there in time to join the batch before
@@ -141,6 +145,7 @@ class Client:
     fetch_turns: Floats  # of the GIL that its fetch waits for, behind each pure Python task
     prefetches: Flags  # its results are fetched as they come, while it goes on
     packed_s: Floats  # of the workers together, to serialise what it fetches
+    broadcast_s: Floats  # the part of its own time in which they copied data to all of them
     lag_s: Floats  # from the client to the scheduler
     unpack_s: Floats  # of the scheduler's loop, to turn the graph into tasks
     nbytes: Ints
@@ -255,11 +260,11 @@ class Job:
         """Per client row, the pure Python that the client runs after it without a break."""
         client, waits = self.client, self.awaited_by_row > 0
         python_s = np.maximum(client.busy_s - waits * client.think_s, 0) * client.gil_share
-        breaks = waits | (python_s < BRIEF_S) | (client.gil_share < 0.8)
+        breaks = waits | (python_s < BRIEF_S) | (client.gil_share < 0.8) | client.apart
         rows = len(client) // self.copies
         breaks[rows - 1 :: rows] = True
         total = np.cumsum(python_s)
-        return np.append(total[next_among(breaks)[1:]] - total[:-1], 0)
+        return np.append(total[next_among(breaks)[1:]] - total[:-1], 0) * ~client.apart
 
     @cached_property
     def passed_on(self) -> Flags:
@@ -291,6 +296,13 @@ class Job:
                 for worker, own in groups_of(home[rows]):
                     turns[rows[own]] = np.arange(len(own)) * workers + worker
         return turns
+
+    @cached_property
+    def collected(self) -> Ints:
+        """Per node, the results that it fetches as a client does. Only those set aside do."""
+        nodes = self.nodes
+        fetched = nodes.aside[nodes.users] & (nodes.nbytes[nodes.inputs] > 0)
+        return np.bincount(nodes.users[fetched], minlength=len(nodes))
 
     @property
     def own_leases(self) -> Ints:

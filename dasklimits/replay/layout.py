@@ -18,9 +18,11 @@ from dasklimits.replay.engine.state import (
     State,
     dtype_of,
     parts_of,
+    records_of,
 )
 from dasklimits.replay.job import Job, Pool
-from dasklimits.trace.model import Flags, Floats, Ints
+from dasklimits.replay.layout_clients import lay_out_choices, lay_out_clients, lay_out_rows
+from dasklimits.trace.model import Flags, Ints
 
 # Dask's `default-task-durations` marks these as too quick to steal.
 NEVER_STOLEN = {"rechunk-split", "split-shuffle", "split-taskshuffle", "split-stage"}
@@ -35,9 +37,10 @@ _RECORDS = {
     "restrictions": engine.Restriction,
     "submissions": engine.Submission,
     "clients": engine.Client,
+    "choices": engine.Choice,
 }
 # Parts that the engine writes before it reads them, but for the first item; by what they hold.
-_ROOM = {
+_ROOM: dict[str, dict[str, type]] = {
     "replicas": {"replica_worker": int, "replica_arrival": float, "next_replica": int},
     "placings": {"load_step": int, "load_count": int, "next_load": int},
     "events": {"wall_times": float, "wall_events": int, "cpu_times": float, "cpu_events": int},
@@ -48,7 +51,8 @@ UNSET = frozenset(name for parts in _ROOM.values() for name in parts)
 def lay_out(job: Job, pool: Pool, seed: int, steal_phase_s: float) -> State:
     """The state as arrays of records, which the compiled engine runs on."""
     nodes, workers = job.nodes, pool.workers
-    tasks = _tasks(job, pool, seed)
+    choices, choice, in_turn = lay_out_choices(job)
+    tasks = _tasks(job, pool, seed, choice)
     kinds = np.zeros(len(job.steps.name), np.int64)
     warm = (job.steps.warm_idle_s + job.steps.warm_gil_s > 0)[nodes.step]
     np.maximum.at(kinds, nodes.step[warm], nodes.warm_kind[warm] + 1)
@@ -60,16 +64,15 @@ def lay_out(job: Job, pool: Pool, seed: int, steal_phase_s: float) -> State:
     ]
     leases = np.where(np.arange(max(counts, default=1)) < np.c_[counts], 0.0, NEVER)
 
-    in_turn = np.flatnonzero(nodes.any_order)
-    in_turn = in_turn[np.argsort(nodes.awaited_by[in_turn], kind="stable")]
     turn = np.zeros(len(nodes), np.int64)
     turn[in_turn] = np.arange(len(in_turn))
 
-    rows, submitted, freed = _submissions(job, pool)
+    clients, links = lay_out_clients(job)
+    rows, submitted, freed = lay_out_rows(job, pool, links)
     parts: dict[str, Any] = {
         "world": _world(job, pool, seed, steal_phase_s),
         "tasks": tasks,
-        "workers": _records(
+        "workers": records_of(
             engine.Worker,
             workers,
             idle=True,
@@ -78,8 +81,8 @@ def lay_out(job: Job, pool: Pool, seed: int, steal_phase_s: float) -> State:
                 ("first_task", "first_load", "ready", "constrained", "gil_tasks"), NONE
             ),
         ),
-        "loops": _records(engine.Loop, 2 * workers + 1 + job.copies),
-        "streams": _records(
+        "loops": records_of(engine.Loop, 2 * workers + 1 + len(clients)),
+        "streams": records_of(
             engine.Stream,
             2 * workers,
             flush=-NEVER,
@@ -89,7 +92,8 @@ def lay_out(job: Job, pool: Pool, seed: int, steal_phase_s: float) -> State:
         "groups": _groups(job, pool),
         "restrictions": restrictions,
         "submissions": rows,
-        "clients": _clients(job),
+        "clients": clients,
+        "choices": choices,
         "inputs": np.where(job.passed_on, ~turn[nodes.inputs], nodes.inputs),
         "held": np.ascontiguousarray(nodes.inputs, np.int64),
         "user": nodes.users,
@@ -143,16 +147,6 @@ def _room(job: Job, pool: Pool, tasks: NDArray[Any]) -> dict[str, NDArray[Any]]:
     return room
 
 
-def _records(record: type, count: int, **columns: Any) -> NDArray[Any]:
-    """An array of records, filled a block at a time so that each block stays in the cache."""
-    table = np.zeros(count, dtype_of(record))
-    for first in range(0, count, 2048):
-        block = table[first : first + 2048]
-        for name, column in columns.items():
-            block[name] = column[first : first + 2048] if type(column) is np.ndarray else column
-    return table
-
-
 def _world(job: Job, pool: Pool, seed: int, steal_phase_s: float) -> NDArray[Any]:
     settings = job.settings
     slots = 0
@@ -162,13 +156,13 @@ def _world(job: Job, pool: Pool, seed: int, steal_phase_s: float) -> NDArray[Any
     del costs["to_worker_s"], costs["to_scheduler_s"]
     cores = pool.cores or NEVER
     resting, quota = costs["resting_cores"], job.quota or NEVER
-    return _records(
+    return records_of(
         engine.World,
         1,
         cores=max(cores - resting * (pool.workers + 1), cores / 2),
         quota=max(quota - 1.5 * resting, quota / 2),  # a container also holds the worker's nanny
         tasks=len(job.nodes),
-        clients=job.copies,
+        users=job.copies,
         workers=pool.workers,
         threads=pool.threads,
         slots=slots,
@@ -185,7 +179,7 @@ def _world(job: Job, pool: Pool, seed: int, steal_phase_s: float) -> NDArray[Any
     )
 
 
-def _tasks(job: Job, pool: Pool, seed: int) -> NDArray[Any]:
+def _tasks(job: Job, pool: Pool, seed: int, choice: Ints) -> NDArray[Any]:
     nodes = job.nodes
     data = nodes.submission < 0
     large_group = (nodes.group_size > 2 * pool.size) & nodes.few_inputs
@@ -193,7 +187,7 @@ def _tasks(job: Job, pool: Pool, seed: int) -> NDArray[Any]:
     shard = (np.floor(nodes.shard * pool.workers + 1e-9) + seed) % pool.workers
     dealt = (job.dealt >= 0) & np.isnan(shard)
     portion = portions(job, pool)
-    return _records(
+    return records_of(
         engine.Task,
         len(nodes),
         state=np.where(data, engine.IN_MEMORY, engine.WAITING),
@@ -216,7 +210,7 @@ def _tasks(job: Job, pool: Pool, seed: int) -> NDArray[Any]:
         any_order=nodes.any_order,
         cancelled_by=np.where(nodes.cancelled, nodes.freed_by, NONE),
         stands_in=standing_in(nodes),
-        client=np.maximum(nodes.submission, 0) // (len(job.client) // job.copies),
+        choice=choice,
         idle_s=nodes.idle_s * portion,
         gil_s=nodes.gil_s * portion,
         cpu_s=nodes.cpu_s * portion,
@@ -231,6 +225,7 @@ def _tasks(job: Job, pool: Pool, seed: int) -> NDArray[Any]:
         retry_s=nodes.retry_s,
         away_s=nodes.away_s,
         aside=nodes.aside,
+        asks=np.maximum(np.minimum(job.collected, pool.workers) - job.pool.workers, 0),
         warm_kind=nodes.warm_kind,
         setup_s=nodes.setup_s,
         shuffled=nodes.shuffled,
@@ -255,7 +250,7 @@ def _homes(job: Job, pool: Pool, data: Flags) -> Ints:
 
 def _steps(job: Job, kinds: Ints) -> NDArray[Any]:
     steps = job.steps
-    return _records(
+    return records_of(
         engine.Step,
         len(steps.name),
         average_s=steps.known_s,
@@ -272,12 +267,12 @@ def _steps(job: Job, kinds: Ints) -> NDArray[Any]:
 
 def _groups(job: Job, pool: Pool) -> NDArray[Any]:
     sizes = np.bincount(job.nodes.group)
-    return _records(engine.Group, len(sizes), share=sizes // pool.workers)
+    return records_of(engine.Group, len(sizes), share=sizes // pool.workers)
 
 
 def _restrictions(job: Job, pool: Pool) -> tuple[NDArray[Any], Flags]:
     """What all recorded workers may run, all may. The rest stays on the workers that it had."""
-    table = _records(engine.Restriction, len(job.restrictions))
+    table = records_of(engine.Restriction, len(job.restrictions))
     allowed = np.ones((len(table), pool.workers), bool)
     resources: dict[str, int] = {}
     for index, restriction in enumerate(job.restrictions):
@@ -298,60 +293,3 @@ def _restrictions(job: Job, pool: Pool) -> tuple[NDArray[Any], Flags]:
             table["need"][index] = share
             table["resource"][index] = resources.setdefault(scarcest, len(resources))
     return table, allowed
-
-
-def _submissions(job: Job, pool: Pool) -> tuple[NDArray[Any], Ints, Ints]:
-    nodes, client = job.nodes, job.client
-    bounds = np.arange(len(client) + 1)
-    submitted = nodes.by_priority
-    freed = np.flatnonzero(nodes.freed_by >= 0)
-    freed = freed[np.argsort(nodes.freed_by[freed], kind="stable")]
-    task_bounds = np.searchsorted(nodes.submission[submitted], bounds)
-    freed_bounds = np.searchsorted(nodes.freed_by[freed], bounds)
-    asking_s = _longer_fetch_s(job, pool)
-    rows = _records(
-        engine.Submission,
-        len(client),
-        busy_s=np.maximum(client.busy_s + asking_s, 0),
-        missing=job.awaited_by_row,
-        think_s=np.maximum(client.think_s + asking_s, 0),
-        batch_s=client.batch_s,
-        cpu_share=client.cpu_share * (pool.cores is not None),
-        gil_share=client.gil_share,
-        stall_share=client.stall_share,
-        python_ahead_s=job.python_ahead_s,
-        fetch_turns=client.fetch_turns,
-        asks=np.minimum(job.awaited_by_row, pool.workers)
-        * ((client.fetch_turns > 0) & ~client.prefetches),
-        prefetches=client.prefetches,
-        lag_s=client.lag_s,
-        unpack_s=client.unpack_s,
-        first_task=task_bounds[:-1],
-        end_task=task_bounds[1:],
-        first_freed=freed_bounds[:-1],
-        end_freed=freed_bounds[1:],
-    )
-    return rows, submitted, freed
-
-
-def _longer_fetch_s(job: Job, pool: Pool) -> Floats:
-    """On more workers the client has more to ask, but they serialise its results side by side."""
-    client, results = job.client, job.awaited_by_row
-    further = np.maximum(np.minimum(results, pool.workers) - job.pool.workers, 0)
-    now, before = (np.clip(results, 1, min(p.workers, p.cores or NEVER)) for p in (pool, job.pool))
-    asking_s = job.overheads.gather_s * further * (client.fetch_turns > 0) * ~client.prefetches
-    return asking_s + client.packed_s * (1 / now - 1 / before)
-
-
-def _clients(job: Job) -> NDArray[Any]:
-    copy, rows = np.arange(job.copies), len(job.client) // job.copies
-    turns = job.nodes.any_order.sum() // job.copies
-    return _records(
-        engine.Client,
-        job.copies,
-        row=copy * rows,
-        flush=-NEVER,
-        last_row=(copy + 1) * rows - 1,
-        turn=copy * turns,
-        end_turn=(copy + 1) * turns,
-    )

@@ -58,12 +58,15 @@ def cut_parents(trace: Trace, nodes: Nodes) -> Nodes:
         first, *legs, last = _legs(trace, parent, children)
         piece = first_piece[parent] = add_piece(parent, first.start, first.after_s, False)
         launched_by.update(dict.fromkeys(first.launched.tolist(), piece))
+        # One that never rejoins between its rounds waits for no thread. CPU work stays a task.
+        stays_out = tasks.seceded[parent] >= tasks.woke[parent] - first.start - first.after_s
+        stays_out &= tasks.cpu[parent] < (tasks.duration[parent] - tasks.blocked[parent]) / 2
         for leg in (*legs, last):
             if leg.before_s > _CLOCKS_S:
                 add_piece(parent, leg.start, leg.before_s, True)
             inputs[parent].update(leg.awaited)
             if leg is not last:
-                threadless = leg.overlaps or leg.after_s < 2 * _WAKING_S
+                threadless = leg.overlaps or leg.after_s < 2 * _WAKING_S or stays_out
                 length = leg.after_s - (leg.lag_s if threadless else _WAKING_S)
                 piece = add_piece(parent, leg.start, length, threadless)
                 if leg.lag_s > 0:

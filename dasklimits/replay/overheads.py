@@ -71,7 +71,7 @@ def measure_overheads(
     gaps = (tasks.start - before)[waiting & ~(tasks.transfer > 0)]
     gap_s = min(_quantile(gaps, 0.4, worker_unit * 0.8), 2 * worker_unit)
     fetch_s = _quantile(transfers.duration[transfers.nbytes < LARGE_BYTES], 0.3, worker_unit)
-    if packing.dominates(transfers.duration.sum()):
+    if packed := packing.dominates(transfers.duration.sum()):
         fetch_s = min(fetch_s, worker_unit)
     elif _one_machine(trace):
         fetch_s = min(fetch_s, 2.3 * worker_unit)  # more was waiting for a core
@@ -94,7 +94,7 @@ def measure_overheads(
         shard_byte_s=shard_byte_s,
         gather_s=CHARGES["gather"] * scheduler_unit,
         starved_s=starved_s,
-        connect_s=_connect_s(trace, fetch_s),
+        connect_s=0.0 if packed else _connect_s(trace, fetch_s),
         fetch_byte_s=_byte_s(trace, packing, fetch_s, fresh_byte_s > USUAL_FAULT_S),
         fresh_byte_s=fresh_byte_s,
         spill_byte_s=spilling.write_byte_s,

@@ -20,7 +20,7 @@ def by_generation(job: Job) -> Job:
     taken_by = graph_of[nodes.awaited_by]
     fixed = np.isin(np.arange(len(client)), [*np.unique(taken_by[~nodes.any_order]), graph_of[-1]])
     prompts = nodes.any_order & ~fixed[taken_by]
-    if not prompts.any():
+    if client.apart.any() or not prompts.any():
         return job
 
     # The results of a step that never led to a graph hold up nothing but the end of the loop.
@@ -43,7 +43,12 @@ def by_generation(job: Job) -> Job:
     )
 
     order = np.argsort(_generations(nodes, graph_of, fixed)[graph_of], kind="stable")
-    place = np.append(np.argsort(order), -1)
+    return in_order(replace(job, nodes=nodes), order)
+
+
+def in_order(job: Job, order: Ints) -> Job:
+    """The client's rows in another order. It lets go of results at the same places as before."""
+    nodes, client, place = job.nodes, job.client, np.append(np.argsort(order), -1)
     submission, unstarted = place[nodes.submission], job.unstarted
 
     def cancelled_by(row: Ints, sent: Ints) -> Ints:

@@ -61,7 +61,11 @@ def uncovered(trace: Trace, job: Job) -> Iterator[str]:
             "The client slept for about as long as its tasks ran, and does so on any pool in the "
             "replay. If it was polling for them, use wait() or as_completed, and record again."
         )
-    if (tasks.nbytes[(tasks.worker < 0) | np.isinf(tasks.replicas)] > 10 * LARGE_BYTES).any():
+    everywhere = tasks.nbytes[(tasks.worker < 0) | np.isinf(tasks.replicas)]
+    timed = job.client.broadcast_s.any()
+    if timed and len(workers) == 1:
+        yield "One worker cannot show how long a broadcast takes on more. Record on two."
+    elif not timed and (everywhere > 10 * LARGE_BYTES).any():
         yield "Large data was broadcast; the replay does not lengthen that for more workers."
     # A large result stays where it is unless it has several users, or its user needs several.
     large = nodes.nbytes[nodes.inputs] > 10 * LARGE_BYTES

@@ -111,6 +111,7 @@ def _check_indexes(trace: Trace) -> None:
     _within("restriction", tasks.restriction, -1, len(trace.restrictions) - 1)
     _within("lock", tasks.lock, -1, len(trace.locks) - 1)
     _within("wait", tasks.wait, -1, len(trace.waits) - 1)
+    _within("set of results", trace.waits.among, 0, len(trace.waits), optional=True)
     _within("parent task", trace.submissions.parent, -1, len(tasks) - 1)
     _within("step", trace.cancellations.step, 0, len(trace.steps) - 1)
     _within("submission", trace.cancellations.submission, 0, len(trace.submissions) - 2)
@@ -129,6 +130,11 @@ def _check_graph(trace: Trace) -> None:
     if (tasks.inputs >= np.repeat(np.arange(len(tasks)), counts)).any():
         raise Damaged("a task comes before its own input, as in a cycle")
     _within("awaited task", tasks.awaited, 0, np.arange(len(tasks)) - 1, optional=True)
+    graphs = np.arange(len(parent))
+    _within("graph after a wait", tasks.prompts, 0, graphs[-1] - 1, optional=True)
+    _within("graph before another", trace.submissions.follows, 0, graphs - 1, optional=True)
+    if np.bincount(np.nan_to_num(trace.submissions.follows + 1).astype(int))[1:].max(initial=0) > 1:
+        raise Damaged("two graphs follow the same one")
     launched = np.flatnonzero(parent >= 0)
     if (tasks.submission[parent[launched]] >= launched).any():
         raise Damaged("a graph comes before the task that submitted it, as in a cycle")
@@ -151,8 +157,12 @@ def _check_times(trace: Trace) -> None:
         submissions.fetching,
         submissions.prefetching,
         submissions.stalling,
+        submissions.broadcasting,
         submissions.cpu,
         submissions.core_wait,
+        submissions.strand_woke,
+        submissions.strand_waited,
+        submissions.strand_cpu,
     ):
         _within("time of the client", part, 0, end, optional=True)
     for times in (trace.waits.began, trace.waits.busy):

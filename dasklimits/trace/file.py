@@ -21,7 +21,7 @@ from dasklimits.trace.check import Damaged, check, typed
 from dasklimits.trace.model import Flags, Floats, Ints, Trace
 
 FORMAT = "dasklimits-trace"
-VERSION = 7
+VERSION = 8
 
 _HEADER = "header.json"
 _TABLES: dict[str, Any] = {
@@ -41,6 +41,10 @@ _ADDED = {
     7: (
         "submissions/prefetching cancellations/time cancellations/step cancellations/submission "
         "cancellations/task"
+    ),
+    8: (
+        "tasks/prompts submissions/follows submissions/strand_woke submissions/strand_waited "
+        "submissions/strand_cpu submissions/broadcasting waits/among"
     ),
 }
 _SINCE = {f"{name}.npy": version for version, names in _ADDED.items() for name in names.split()}

@@ -50,6 +50,7 @@ class Tasks:
     wanted: Flags  # a client held a future for it
     replicas: Floats  # that Client.replicate asked for; infinite for one on every worker
     wait: Ints  # into Trace.waits: the client's first wait for this result
+    prompts: Floats  # the first graph that a strand sent after it waited for this; NaN for none
 
     # What Dask's scheduling rules read.
     user_priority: Floats
@@ -111,6 +112,9 @@ class Submissions:
 
     A task that submits is the client of its graphs, if it was seen to wait.
     Where the client could not be watched, ``sent`` and ``woke`` are ``received`` and ``busy`` is 0.
+
+    A strand is one of the client's threads or coroutines, or one job of a thread pool. Strands are
+    kept where Trace.waits is empty.
     """
 
     sent: Floats  # the client had built and pickled the graph
@@ -120,11 +124,16 @@ class Submissions:
     busy: Floats  # the client's own time since the row before, less its waits for Dask
     fetching: Floats  # the part of ``busy`` in which it fetched results
     stalling: Floats  # the part in which it held up every worker's loop, with ``Client.run``
+    broadcasting: Floats  # the part in which workers copied data or results to all of them
     cpu: Floats  # the part in which its thread was on a core
     core_wait: Floats  # and on the run queue
     prefetching: Floats  # the part of its waits in which ``as_completed`` fetched results
     nbytes: Ints  # of the pickled graph
     parent: Ints  # the row of the task that submitted it
+    follows: Floats  # its strand's graph before; NaN for none, or after a wait that names no result
+    strand_woke: Floats  # that strand's last wait since then ended; NaN for none
+    strand_waited: Floats  # the length of those waits
+    strand_cpu: Floats  # its thread's CPU time since then; NaN on an event loop
 
     def __len__(self) -> int:
         return len(self.sent)
@@ -140,6 +149,7 @@ class Waits:
     began: Floats
     busy: Floats  # the client's own time from the start of the recording until then
     any_order: Flags  # it took whichever result came first, as ``as_completed`` does
+    among: Floats  # from 1, each ``as_completed`` that was followed to its end; else 0
 
     def __len__(self) -> int:
         return len(self.began)

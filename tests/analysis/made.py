@@ -49,9 +49,22 @@ def in_rounds(trace, submission, pause_s):
     )
     woke = np.array([0, *(tasks.reported[submission == k].max() for k in np.unique(submission))])
     sent = np.append(woke[:-1] + pause_s, woke[-1])
-    none = np.zeros(len(sent), int)
-    rows = Submissions(sent, sent, sent, woke, sent - woke, *[0 * sent] * 5, none, none - 1)
+    none, unknown = np.zeros(len(sent), int), [np.nan * sent] * 4
+    rows = Submissions(
+        sent, sent, sent, woke, sent - woke, *[0 * sent] * 6, none, none - 1, *unknown
+    )
     return replace(trace, tasks=tasks, submissions=rows, wall_s=float(sent[-1]))
+
+
+def of_strands(trace, strand):
+    """Each graph is of that strand, which had waited until the latest result came."""
+    graphs = trace.submissions
+    before = [np.flatnonzero(np.equal(strand[:k], own)) for k, own in enumerate(strand)]
+    follows = np.array([*(rows[-1] if len(rows) else np.nan for rows in before), np.nan])
+    since = graphs.sent[np.nan_to_num(follows).astype(int)] + 0 * follows
+    woke = graphs.woke + 0 * follows
+    graphs = replace(graphs, follows=follows, strand_woke=woke, strand_waited=woke - since)
+    return replace(trace, submissions=graphs)
 
 
 def one_read():

@@ -16,6 +16,7 @@ import pytest
 from dask.sizeof import sizeof
 from distributed import Lock, protocol, wait
 
+from dasklimits.recorder.remote import sending
 from dasklimits.recorder.remote.sending import describe_result
 
 
@@ -191,6 +192,16 @@ def test_each_result_of_one_fetch_has_its_own_cost_and_size(client, recorded, ro
     assert tasks.nbytes[hidden] < 1000 and tasks.wire_bytes[hidden] == pytest.approx(8e6, rel=0.01)
     assert tasks.packing[long] > 100 * tasks.packing[hidden]
     assert all(worker.item_s > 0 for worker in trace.workers)
+
+
+def test_one_slow_reading_does_not_set_the_time_for_an_item(monkeypatch):
+    timer = sending.ItemTimer()
+    with monkeypatch.context() as slowed:
+        slowed.setattr(sending, "dumps", lambda message: time.sleep(0.1))
+        slow_s = timer.read()
+    time.sleep(0.11)
+    assert timer.due(5000) and not timer.due(20)
+    assert timer.read() < slow_s
 
 
 @pytest.mark.parametrize("chance", ["collection", "import"])

@@ -47,7 +47,7 @@ def test_tasks_that_never_started_may_keep_the_threads_of_a_larger_pool(workers,
     trace, never = in_rounds(trace, rounds, 0.01), np.zeros(34, int)
     trace = dataclasses.replace(
         trace,
-        waits=Waits(trace.tasks.start[[0, 6]], np.zeros(2), np.array([True, False])),
+        waits=Waits(trace.tasks.start[[0, 6]], np.zeros(2), np.array([True, False]), np.zeros(2)),
         cancellations=Cancellations(never + trace.submissions.woke[1], never, never, never - 1),
     )
     run = simulate(for_users(build_job([trace]), users), Pool(workers))
@@ -63,7 +63,7 @@ def test_any_copy_may_win_a_race_unless_each_round_has_its_own_length(lengths, w
     never = np.repeat(np.arange(3), 10)
     trace = dataclasses.replace(
         trace,
-        waits=Waits(trace.tasks.start[::2], np.zeros(3), np.ones(3, bool)),
+        waits=Waits(trace.tasks.start[::2], np.zeros(3), np.ones(3, bool), np.zeros(3)),
         cancellations=Cancellations(
             trace.submissions.woke[never + 1], 0 * never, never, 0 * never - 1
         ),

@@ -179,6 +179,20 @@ def test_a_parents_own_time_beside_its_children_is_on_its_path_but_no_work(clien
     assert simulate(job, Pool(32)).wall_s > 0.48
 
 
+@pytest.mark.parametrize("rejoins", [False, True])
+def test_a_parent_needs_a_thread_between_its_rounds_only_if_it_rejoins(client, rejoins):
+    def parent():
+        for rounds in [1, 1, 1] if rejoins else [3]:
+            with worker_client() as own:
+                for _ in range(rounds):
+                    time.sleep(0.3 * (not rejoins))
+                    own.submit(time.sleep, 0.01, pure=False).result()
+            time.sleep(0.3 * rejoins)
+
+    span_s, job = span_and_job(client, parent)
+    assert span_s > 0.85 and (job.nodes.away_s.sum() > 0.55) != rejoins
+
+
 def test_a_parent_that_polls_is_waiting(client):
     def parent():
         with worker_client() as own:

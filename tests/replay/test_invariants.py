@@ -11,13 +11,15 @@ from hypothesis import strategies as st
 from benchmarks.synthetic import made_trace
 from dasklimits.replay import Pool, build_job, for_users, forecast, simulate
 from dasklimits.replay.cancelling import with_unstarted
+from dasklimits.replay.changes import without_waits
 from dasklimits.replay.engine import loop
 from dasklimits.replay.engine.compiled import compiled_run
 from dasklimits.replay.engine.state import parts_of
 from dasklimits.replay.ideal import ideal_schedule
 from dasklimits.replay.layout import UNSET, as_objects, lay_out
+from dasklimits.trace.check import check
 from dasklimits.trace.model import Cancellations, Lock, Restriction, Settings, Waits, Worker
-from tests.analysis.made import in_rounds
+from tests.analysis.made import in_rounds, of_strands
 
 pools = st.builds(Pool, st.integers(1, 24), st.integers(1, 4), st.sampled_from([None, 1, 2, 8]))
 
@@ -89,7 +91,8 @@ def watched_traces(draw):
     wait = np.full(count, -1)
     wait[asked] = np.arange(len(asked))
     began = trace.tasks.start[asked]
-    waits = Waits(began, began / 10, rng.random(len(asked)) < 0.6)
+    among = rng.integers(draw(st.integers(1, 3)), size=len(asked)) * 1.0
+    waits = Waits(began, began / 10, rng.random(len(asked)) < 0.6, among)
     tasks = dataclasses.replace(trace.tasks, wait=wait)
     return dataclasses.replace(trace, tasks=tasks, waits=waits)
 
@@ -114,6 +117,27 @@ def cancelling_jobs(draw):
     return for_users(
         dataclasses.replace(job, balanced=draw(st.booleans())), draw(st.integers(1, 2))
     )
+
+
+@st.composite
+def stranded_jobs(draw):
+    """Strands that share results, and wait for one another's, at random."""
+    rng = np.random.default_rng(draw(st.integers(0, 10_000)))
+    count = draw(st.integers(2, 40))
+    edges = {(rng.integers(u), u) for u in range(1, count) for _ in range(rng.integers(2))}
+    trace = made_trace(rng.exponential(0.03, count), sorted(edges), wanted=True)
+    graph = np.arange(count) // draw(st.integers(1, 3))
+    trace = in_rounds(trace, graph, draw(st.sampled_from([0.001, 0.03])))
+    trace = of_strands(trace, rng.integers(draw(st.integers(1, 4)), size=graph.max() + 1))
+    prompts = graph + rng.integers(1, 4, count)
+    tasks = dataclasses.replace(trace.tasks, prompts=np.where(prompts > graph[-1], np.nan, prompts))
+    like = rng.integers(count, size=draw(st.integers(0, 9)))
+    given_up = Cancellations(
+        rng.uniform(tasks.start[like], trace.wall_s), tasks.step[like], graph[like], like * 0 - 1
+    )
+    trace = dataclasses.replace(trace, tasks=tasks, cancellations=given_up)
+    check(trace)
+    return build_job([trace])
 
 
 class FromTheStart(list):
@@ -168,7 +192,23 @@ def test_a_client_sends_only_once_it_has_its_results(job, pool, users):
         own = (user == user[node]) & (nodes.awaited_by >= 0)
         needed, there = own & (nodes.awaited_by <= row), own & (run.stop <= run.start[node])
         assert there[needed & ~nodes.any_order].all()
-        assert there[nodes.any_order].sum() >= needed[nodes.any_order].sum()
+        for among in range(3):
+            chosen = nodes.any_order & (nodes.among == among)
+            assert there[chosen].sum() >= needed[chosen].sum()
+
+
+@given(stranded_jobs(), pools, st.integers(1, 3))
+@settings(max_examples=150)
+def test_a_strand_sends_only_once_it_has_its_own_results(job, pool, users):
+    span_s, shared = ideal_schedule(job).span_s, for_users(job, users)
+    nodes, run = shared.nodes, simulate(shared, pool)
+    assert (run.start[nodes.users] >= run.stop[nodes.inputs]).all()
+    for row in np.flatnonzero(shared.client.apart):
+        had = run.stop[nodes.awaited_by == row].max(initial=0)
+        assert (run.start[nodes.submission == row] >= had).all()
+    assert len(job.unstarted.step) or max(run.wall_s, run.stop.max()) >= span_s - 1e-6
+    rows = np.arange(len(job.client))
+    assert simulate(without_waits(job, (rows % 3 > 0) & (rows < rows[-1])), pool).wall_s > 0
 
 
 @given(cancelling_jobs(), pools, st.integers(0, 9))
@@ -188,7 +228,7 @@ def test_the_same_input_gives_the_same_range(job, pool):
     assert 0 < found.low_s <= found.wall_s <= found.high_s
 
 
-@given(jobs() | watched_jobs() | cancelling_jobs(), pools)
+@given(jobs() | watched_jobs() | cancelling_jobs() | stranded_jobs(), pools)
 @settings(max_examples=100)
 def test_compiled_and_plain_python_agree(job, pool):
     job = with_unstarted(job, 1)

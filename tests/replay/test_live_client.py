@@ -117,10 +117,10 @@ def test_a_callback_that_submits_waits_for_no_earlier_follow_up(client):
         assert all(sent.acquire() for _ in firsts)
         wait(follow_ups)
 
-    job, trace = recorded(client, job)
+    job, _ = recorded(client, job)
     publish = job.nodes.step == job.steps.name.index("publish")
     assert job.nodes.awaited_by[publish].min() > job.nodes.submission.max() - 4
-    assert any("threads sent graphs" in note for note in trace.notes)
+    assert not job.client.apart.any()
 
 
 def test_threads_that_share_out_the_results_all_count(client):
@@ -272,3 +272,31 @@ def test_as_completed_fetches_results_while_the_client_goes_on(client):
         job.client.prefetches[-1]
         and job.client.busy_s.sum() < trace.submissions.busy.sum() + fetched_s / 2
     )
+
+
+@pytest.mark.parametrize("broadcast", [False, True])
+def test_the_copying_of_a_broadcast_is_told_from_its_upload(client, broadcast):
+    def job():
+        client.submit(len, client.scatter(bytes(10**6), broadcast=broadcast, hash=False)).result()
+
+    graphs = recorded(client, job)[1].submissions
+    assert (0 < graphs.broadcasting[0] < graphs.busy[0]) == broadcast
+    assert graphs.broadcasting[1] == 0
+
+
+def test_one_loop_over_as_completed_takes_no_result_of_another(client):
+    def job():
+        for _ in as_completed(client.map(sleeper("outer"), [0.01] * 6, pure=False)):
+            list(as_completed(client.map(sleeper("inner"), [0.05] * 2, pure=False)))
+
+    assert simulate(recorded(client, job)[0], Pool(32)).wall_s > 6 * 0.05
+
+
+def test_loops_that_end_early_choose_among_the_same_results(client):
+    def job():
+        pending = set(client.map(sleeper("part"), [0.02] * 6, pure=False))
+        while len(pending) > 1:
+            pending.remove(next(as_completed(pending)))
+        wait(pending)
+
+    assert not recorded(client, job)[0].nodes.among.any()

@@ -10,7 +10,7 @@ from dasklimits.analysis.analyse import analyse
 from dasklimits.replay import Pool, build_job, changes, simulate
 from dasklimits.replay.engine.data import UNPACKING
 from dasklimits.replay.packing import REAL_ITEM
-from dasklimits.trace.model import Step, Waits
+from dasklimits.trace.model import Step, Transfers, Waits
 from tests.analysis.made import in_rounds, layers, on
 
 UNSENT = np.nan
@@ -69,10 +69,26 @@ def test_workers_serialise_for_the_client_side_by_side():
     fetch = np.array([0, 1.0])
     graphs = trace.submissions
     graphs = replace(graphs, sent=graphs.sent + fetch, busy=graphs.busy + fetch, fetching=fetch)
-    waits = Waits(np.array([0.002]), np.array([0.001]), np.array([False]))
+    waits = Waits(np.array([0.002]), np.array([0.001]), np.array([False]), np.zeros(1))
     job = build_job([replace(trace, submissions=graphs, waits=waits, wall_s=trace.wall_s + 1)])
     walls = [simulate(job, pool).wall_s for pool in (Pool(1), Pool(8), Pool(8, 1, 2))]
     assert walls == approx([1.0, 0.3, 0.6], abs=0.05)
+
+
+def test_a_first_fetch_that_was_slow_to_serialise_is_no_cost_of_connecting():
+    trace = fan_in(1, items=[1000, 0], packing=[0.05, UNSENT], wire_bytes=[1e4, UNSENT])
+    fetch = Transfers(*(np.array([value]) for value in (0.0, 0.07, 1000, 1, 0)))
+    assert build_job([replace(trace, transfers=fetch)]).overheads.connect_s == 0
+
+
+@pytest.mark.parametrize(
+    ("pool", "copies"), [(Pool(1), 0), (Pool(2), 1), (Pool(9), 4), (Pool(9, 1, 2), 8)]
+)
+def test_a_broadcast_takes_longer_on_more_workers(pool, copies):
+    trace = on(in_rounds(layers(("use", [0.001])), [0], 1.5), 2)
+    graphs = replace(trace.submissions, broadcasting=np.array([1.0, 0]))
+    job = build_job([replace(trace, submissions=graphs)])
+    assert simulate(job, pool).wall_s == approx(0.5 + copies, abs=0.02)
 
 
 @pytest.mark.parametrize(("nbytes", "byte_s"), [(1e7, 2e-9), (1e4, 0)])

@@ -139,7 +139,7 @@ def test_a_fetch_waits_for_the_gil_only_while_python_runs():
     own = np.array([0, 40 * 0.008])
     trace = dataclasses.replace(
         trace,
-        waits=Waits(began, np.arange(40) * 0.008, np.ones(40, bool)),
+        waits=Waits(began, np.arange(40) * 0.008, np.ones(40, bool), np.zeros(40)),
         submissions=dataclasses.replace(trace.submissions, busy=own, fetching=own),
     )
     unknown = dataclasses.replace(trace.submissions, fetching=np.full(2, np.nan))
@@ -155,7 +155,7 @@ def test_larger_batches_save_only_what_the_client_spends_once_a_batch(once_s, ea
     began = np.append(0, trace.tasks.reported[np.cumsum(sizes) - 1] + spent)[:-1]
     trace = dataclasses.replace(
         trace,
-        waits=Waits(began, np.cumsum(spent) - spent, np.ones(40, bool)),
+        waits=Waits(began, np.cumsum(spent) - spent, np.ones(40, bool), np.zeros(40)),
         submissions=dataclasses.replace(trace.submissions, busy=np.array([0, spent.sum()])),
     )
     assert replay(trace, 60).wall_s == approx(wall_s, rel=0.2)

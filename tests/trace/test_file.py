@@ -126,6 +126,16 @@ def test_format_7_stays_readable():
     assert trace.complete and [step.name for step in trace.steps] == ["trial", "abs"]
     assert sorted(trace.cancellations.task) == [-1, -1, -1, -1, 1]
     assert trace.submissions.prefetching[1] > 0
+    added = (trace.tasks.prompts, trace.submissions.follows, trace.submissions.broadcasting)
+    assert np.isnan(np.concatenate([*added, trace.waits.among])).all()
+
+
+def test_format_8_stays_readable():
+    trace = load(FORMAT_1.with_name("format-8.trace"))
+    graphs = trace.submissions
+    assert trace.complete and [step.name for step in trace.steps] == ["bytes", "len", "abs"]
+    assert trace.tasks.prompts[1] == 1 and graphs.follows[1] == 0 < graphs.broadcasting[0]
+    assert graphs.strand_woke[1] > graphs.strand_waited[1] > 0
 
 
 def test_a_trace_comes_back_as_it_was(trace, tmp_path):
@@ -168,7 +178,7 @@ def array(name, values):
         (lambda: repacked(lambda members: members.pop("tasks/cpu.npy")), "cpu.npy is missing"),
         (lambda: repacked(lambda m: m.update({"header.json": b"[" * 10**5})), "damaged"),
         (lambda: header(format="other"), "not a dasklimits trace"),
-        (lambda: header(version=8), "format 8.*format 7.*Upgrade"),
+        (lambda: header(version=9), "format 9.*format 8.*Upgrade"),
         (lambda: header(rows={**limits.ROWS, "tasks": 10**12}), "limit is 10,000,000"),
         (lambda: header(rows={**limits.ROWS, "edges": 10**12}), "limit is 100,000,000"),
         (lambda: header(rows=limits.ROWS), "8 rows in place of 10,000,000"),

@@ -61,6 +61,11 @@ def guarded(hook: Callable[..., Any]) -> Callable[..., Any]:
     return call
 
 
+def _copies(message: dict[str, Any]) -> float:
+    counts = (message.get("n"), len(message.get("workers") or ()))
+    return min((count for count in counts if count), default=math.inf)
+
+
 class Handlers:
     def __init__(self, recorder: Any) -> None:
         self.graphs: dict[str, list[tuple[Log, tuple[int]]]] = {}  # being read, by their stimulus
@@ -71,6 +76,9 @@ class Handlers:
         self.patches.wrap(self._scheduler.stream_handlers, "update-graph", self._timing_graphs)
         self.patches.wrap(self._scheduler.stream_handlers, "task-erred", self._keeping_failures)
         self.patches.wrap(self._scheduler.handlers, "replicate", self._noting_replicas)
+        self.patches.wrap(
+            self._scheduler, "replicate", self._noting_replicas
+        )  # as scatter calls it
         uncache(self._scheduler, "replicate")
 
     def remove(self) -> None:
@@ -142,18 +150,26 @@ class Handlers:
 
     def _noting_replicas(self, replicate: Callable[..., Any]) -> Callable[..., Any]:
         async def noted(*comm: Any, **message: Any) -> Any:
+            began = perf_counter()
             self._replicating(message)
-            return await replicate(*comm, **message)
+            try:
+                return await replicate(*comm, **message)
+            finally:
+                self._replicated(message, began)
 
         return noted
 
     @guarded
     def _replicating(self, message: dict[str, Any]) -> None:
-        counts = (message.get("n"), len(message.get("workers") or ()))
-        count = min((count for count in counts if count), default=math.inf)
         for log in self._recorder.logs:
             for key in message["keys"]:
-                log.write_of_result("replications", key, count)
+                log.write_of_result("replications", key, _copies(message))
+
+    @guarded
+    def _replicated(self, message: dict[str, Any], began: float) -> None:
+        if _copies(message) >= len(self._scheduler.workers):
+            for log in self._recorder.logs:
+                log.write("broadcasts", began, perf_counter() - began)
 
     def _noting_late(self, task_finished: Callable[..., Any]) -> Callable[..., Any]:
         def noted(**message: Any) -> None:

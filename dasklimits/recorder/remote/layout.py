@@ -35,6 +35,7 @@ TABLES = {
     "collections": "row:i items:d",
     "sends": "row:i packing:f wire_bytes:d",
     "replications": "row:i replicas:d",
+    "broadcasts": "start:d duration:f",  # of results or data, to all workers
     "leases": "row:i lock:i lock_wait:f lock_held:f lock_retry:f",
     "coordination": "row:i seceded:f rejoining:f takes:f since:d wait_count:i got_count:i",
     "task_waits": "began:d ended:d",  # in the order of those rows, on the clock of `since`

@@ -210,7 +210,7 @@ class Recorder(SchedulerPlugin):
                 log.flags.add("rebalanced")
         elif topic == NAME and msg["worker"] in self.scheduler.workers:
             if "description" in msg:
-                self._descriptions[msg["worker"]] = msg["description"]
+                self._descriptions.setdefault(msg["worker"], {}).update(msg["description"])
             for log in self.logs:
                 if "description" in msg:
                     log.pool.describe(msg["worker"], msg["description"])

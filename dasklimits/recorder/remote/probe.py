@@ -28,7 +28,7 @@ from .layout import EXTRAS, NAME, PACK
 from .locks import executor_shares, main_lease, watch_locks
 from .patches import Patches
 from .sampler import Sampler, Tally
-from .sending import describe_result, item_s, timing_replies
+from .sending import ItemTimer, describe_result, timing_replies
 from .threads import ProcFile, TaskThread, cpu_clock, current, extras, machine, read_text
 
 logger = logging.getLogger("dasklimits")
@@ -50,6 +50,7 @@ class Probe(WorkerPlugin):
         self._sampler: Sampler | None = None
         self._threads: WeakSet[TaskThread] = WeakSet()
         self._memory = ProcFile("statm")
+        self._items = ItemTimer()
         self._modules = 0  # that were loaded when it last looked for kinds of locks
         try:
             self._start()
@@ -72,7 +73,8 @@ class Probe(WorkerPlugin):
         self._patches.wrap(worker, "_update_metrics_received_data", self._sizing_transfers)
         if self._alone:
             self._patches.wrap(distributed.protocol, "dumps", partial(timing_replies, worker))
-        worker.loop.add_callback(self._announce, _describe(worker, self._alone))
+        description = _describe(worker, self._alone) | {"item_s": self._items.read()}
+        worker.loop.add_callback(self._announce, description)
 
     def teardown(self, worker: Any) -> None:
         _probes.pop(worker, None)
@@ -167,6 +169,8 @@ class Probe(WorkerPlugin):
         if (leases or shares) and (lease := main_lease(leases, shares, thread.stop - thread.start)):
             thread.extras["lease"] = lease
         if thread.extras:
+            if self._items.due(thread.extras.get("items", 0)):
+                self._worker.log_event(NAME, {"description": {"item_s": self._items.read()}})
             metadata[EXTRAS], thread.extras = thread.extras, {}
         elif EXTRAS in metadata:  # of an earlier attempt
             del metadata[EXTRAS]
@@ -248,7 +252,6 @@ def _describe(worker: Any, alone: bool) -> dict[str, Any]:
         "machine": machine(),
         "cores": len(affinity(0)) if affinity else os.cpu_count(),
         "quota": _cpu_quota(),
-        "item_s": item_s(),
         "alone": alone,
         "sampled": Sampler.works,
         "spill_fraction": worker.memory_manager.memory_target_fraction or None,

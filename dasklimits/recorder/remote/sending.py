@@ -5,7 +5,6 @@ import math
 import sys
 from collections.abc import Callable
 from contextlib import suppress
-from functools import cache
 from itertools import islice, pairwise
 from threading import get_ident
 from time import perf_counter, thread_time
@@ -18,7 +17,8 @@ from distributed.utils import nbytes
 
 from .layout import NAME
 
-_FEWEST_ITEMS = 16
+_FEWEST_ITEMS, _MANY_ITEMS = 16, 200
+_MOST_READINGS, _READING_PERIOD_S = 15, 0.1
 _NOTABLE_S = 0.001
 _MOST_WITH_COLLECTIONS = 3  # times the rest of a send
 _HIDDEN_BYTES = 100_000
@@ -49,15 +49,28 @@ def _bytes_inside(value: Any, depth: int) -> int:
     return sum(_bytes_inside(part, depth - 1) for part in islice(vars(value).values(), _MOST_PARTS))
 
 
-@cache
-def item_s() -> float:
-    """What each of those items takes at least, timed on a list of its own."""
-    times = []
-    for _ in range(4):
-        began = perf_counter()
-        dumps(to_serialize(list(range(_FEWEST_ITEMS))))
-        times.append(perf_counter() - began)
-    return min(times) / _FEWEST_ITEMS
+class ItemTimer:
+    """What each of those items takes, timed on a list of its own.
+
+    A machine may run at half its speed for a moment, so long results bring further readings.
+    """
+
+    def __init__(self) -> None:
+        self._readings: list[float] = []
+        self._next = 0.0
+
+    def due(self, items: int) -> bool:
+        wanted = items >= _MANY_ITEMS and len(self._readings) < _MOST_READINGS
+        return wanted and perf_counter() > self._next
+
+    def read(self) -> float:
+        self._next, times = perf_counter() + _READING_PERIOD_S, []
+        for _ in range(2):  # the first may find the caches cold
+            began = perf_counter()
+            dumps(to_serialize(list(range(_FEWEST_ITEMS))))
+            times.append(perf_counter() - began)
+        self._readings.append(min(times) / _FEWEST_ITEMS)
+        return sorted(self._readings)[(len(self._readings) - 1) // 2]
 
 
 def timing_replies(worker: Any, to_frames: Callable[..., Any]) -> Callable[..., Any]:
@@ -83,18 +96,22 @@ class _Stopwatch:
 
     def __enter__(self) -> "_Stopwatch":
         self._thread, self._modules = get_ident(), len(sys.modules)
-        self._collecting_s, self._began = 0.0, thread_time()
+        self._collections, self._collecting_s, self._began = 0, 0.0, thread_time()
         gc.callbacks.append(self._collection)
         return self
 
     def _collection(self, phase: str, info: dict[str, int]) -> None:
-        if info["generation"] == 2 and get_ident() == self._thread:
-            self._collecting_s += thread_time() * (1 if phase == "stop" else -1)
+        if get_ident() == self._thread:
+            self._collections += phase == "stop"
+            if info["generation"] == 2:
+                self._collecting_s += thread_time() * (1 if phase == "stop" else -1)
 
     def __exit__(self, *error: object) -> None:
         gc.callbacks.remove(self._collection)
-        took = thread_time() - self._began
-        self.cpu_s = min(took, _MOST_WITH_COLLECTIONS * (took - self._collecting_s))
+        rest_s = thread_time() - self._began - self._collecting_s
+        # So many small collections lead to one of the whole heap.
+        share = min(self._collections / max(math.prod(gc.get_threshold()[1:]), 1), 1)
+        self.cpu_s = min(rest_s + share * self._collecting_s, _MOST_WITH_COLLECTIONS * rest_s)
         if len(sys.modules) != self._modules:
             self.cpu_s = math.nan
 

@@ -10,7 +10,7 @@ from dasklimits.replay.engine.clock import (
     serve,
     served,
 )
-from dasklimits.replay.engine.state import AFTER_WAIT, AT_WAIT, BEFORE_WAIT, State, World
+from dasklimits.replay.engine.state import AFTER_WAIT, AT_WAIT, BEFORE_WAIT, NONE, State, World
 
 FROM_CLIENT_S = 0.01  # the least spacing of a client's batches
 TO_CLIENT_S = 0.002  # and of those that it gets
@@ -34,6 +34,17 @@ def go_on(s: State, c: int) -> None:
             return
     client.stage = BEFORE_WAIT
     send_graph(s, c)
+
+
+def leave_row(s: State, c: int) -> None:
+    client = s.clients[c]
+    row = s.submissions[client.row]
+    if row.fork != NONE:
+        s.clients[row.fork].sent, s.clients[row.fork].flush = client.sent, client.flush
+        go_on(s, row.fork)
+    if row.following != NONE:
+        client.row = row.following
+        go_on(s, c)
 
 
 def take_results(s: State, c: int) -> float:
@@ -118,20 +129,21 @@ def send_graph(s: State, c: int) -> None:
 
 def hear_of(s: State, t: int) -> None:
     task = s.tasks[t]
-    client, awaited_by = s.clients[task.client], task.awaited_by
+    awaited_by = task.awaited_by
     if task.any_order or task.stands_in:
-        if client.turn == client.end_turn:
+        choice = s.choices[task.choice]
+        if choice.turn == choice.end_turn:
             return
-        awaited_by = s.turns[client.turn]
+        awaited_by = s.turns[choice.turn]
         if task.stands_in:
             if awaited_by > task.cancelled_by:
                 return
-            client.spared += 1
-        elif client.spared and awaited_by > task.awaited_by:
-            client.spared -= 1
+            choice.spared += 1
+        elif choice.spared and awaited_by > task.awaited_by:
+            choice.spared -= 1
             return
-        s.taken[client.turn] = t
-        client.turn += 1
+        s.taken[choice.turn] = t
+        choice.turn += 1
     row = s.submissions[awaited_by]
     row.missing -= 1
     now = s.world[0].now
@@ -139,5 +151,5 @@ def hear_of(s: State, t: int) -> None:
     if row.prefetches and s.workers[task.worker].prefetched <= now:
         s.workers[task.worker].prefetched = now + TO_CLIENT_S
         row.had = max(row.had, now + fetch_results(s, task.worker, 1))
-    if client.blocked:
-        go_on(s, task.client)
+    if s.clients[row.client].blocked:
+        go_on(s, row.client)

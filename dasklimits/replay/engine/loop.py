@@ -12,7 +12,7 @@ KIND_MASK = (1 << clock.KIND_BITS) - 1
 def run(s: State) -> None:
     world = s.world[0]
     place_data(s)
-    for c in range(world.clients):
+    for c in range(world.users):
         client.go_on(s, c)
     if world.next_steal < NEVER:
         clock.at(s, world.next_steal, clock.STEAL_TIMER, 0)
@@ -101,8 +101,7 @@ def handle(s: State, kind: int, subject: int) -> None:
     elif kind == clock.GRAPH_SENT:
         row = s.clients[subject].row
         clock.serve(s, world.workers, s.submissions[row].unpack_s, clock.GRAPH_READ, row)
-        s.clients[subject].row += 1
-        client.go_on(s, subject)
+        client.leave_row(s, subject)
     elif kind == clock.CLIENT_DONE:
         client.end_work(s, subject)
     elif kind == clock.GRAPH_READ:

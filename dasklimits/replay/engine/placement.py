@@ -1,5 +1,6 @@
 """Which worker gets a task whose inputs exist, or whether it waits in the scheduler's queue."""
 
+from dasklimits.replay.engine.client import fetch_results
 from dasklimits.replay.engine.clock import BACK, at
 from dasklimits.replay.engine.data import comm_cost_s
 from dasklimits.replay.engine.heaps import pop_task, push_task
@@ -17,7 +18,10 @@ def place(s: State, t: int) -> None:
     task.ready = world.now
     if task.aside:
         task.start = task.stop = world.now
-        at(s, world.now + task.away_s, BACK, t)
+        asking_s = task.asks * world.gather_s
+        if task.asks:
+            asking_s += fetch_results(s, t % world.workers, task.asks)
+        at(s, world.now + task.away_s + asking_s, BACK, t)
         return
     if task.pinned:
         w = task.shard

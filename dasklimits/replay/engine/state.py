@@ -5,6 +5,7 @@ from functools import cache
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 NONE = -1
 NEVER = float("inf")
@@ -48,7 +49,7 @@ class Task:
     cancelled_by: int  # a submission
     stands_in: bool  # until then, it may take a turn of the results in any order
     cancelled: bool
-    client: int
+    choice: int
 
     idle_s: float
     gil_s: float
@@ -65,6 +66,7 @@ class Task:
     refusals: int
     away_s: float
     aside: bool
+    asks: int  # workers for its results, beyond those that it asked in the recording
     seceded: bool  # or was cancelled: the scheduler no longer counts it on its worker
     warm_kind: int
     setup_s: float
@@ -179,6 +181,9 @@ class Restriction:
 
 @dataclass(slots=True)
 class Submission:
+    client: int
+    following: int  # its client's next row
+    fork: int  # the client of the rows apart that follow it
     busy_s: float
     missing: int  # results that it still waits for
     had: float  # when the last of those came
@@ -202,6 +207,8 @@ class Submission:
 
 @dataclass(slots=True)
 class Client:
+    """One for each user, and after those one for each run of rows that are apart."""
+
     row: int
     last_row: int
     sent: float
@@ -211,6 +218,12 @@ class Client:
     due: float  # when the work that it is at would end on a core of its own
     had: float
     took: float  # its latest batch of results
+
+
+@dataclass(slots=True)
+class Choice:
+    """Results that a client takes in any order."""
+
     turn: int  # of State.turns
     end_turn: int
     spared: int  # results that it no longer needs, as others stood in for them
@@ -226,7 +239,7 @@ class World:
     cores: float
     quota: float
     tasks: int
-    clients: int
+    users: int
     workers: int
     threads: int
     slots: int  # tasks per worker before root tasks queue; 0 when queuing is off
@@ -297,6 +310,7 @@ class State:
     restrictions: list[Restriction]
     submissions: list[Submission]
     clients: list[Client]
+    choices: list[Choice]
 
     inputs: list[int]  # by edge; one below 0 stands for the result of turn ~input
     held: list[int]  # by edge: the input as recorded, whose memory the edge holds
@@ -341,3 +355,13 @@ def dtype_of(item: Any) -> np.dtype[Any]:
     if is_dataclass(item):
         return np.dtype([(field.name, _TYPES[field.type]) for field in fields(item)], align=True)
     return np.dtype(_TYPES[item])
+
+
+def records_of(record: type, count: int, **columns: Any) -> NDArray[Any]:
+    """An array of records, filled a block at a time so that each block stays in the cache."""
+    table = np.zeros(count, dtype_of(record))
+    for first in range(0, count, 2048):
+        block = table[first : first + 2048]
+        for name, column in columns.items():
+            block[name] = column[first : first + 2048] if type(column) is np.ndarray else column
+    return table
