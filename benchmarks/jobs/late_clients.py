@@ -1,4 +1,4 @@
-"""Late jobs whose clients do several things at once, or hand data to every worker."""
+"""Late jobs whose clients do several things at once."""
 
 import asyncio
 import random
@@ -8,10 +8,9 @@ from queue import Queue
 from threading import Barrier
 
 import dask.array as da
-import numpy as np
 from distributed import as_completed, wait, worker_client
 
-from benchmarks.jobs.parts import by_name, frame, named, nap, slowly, task, tree
+from benchmarks.jobs.parts import by_name, frame, named, nap, slowly, task
 from benchmarks.jobs.strands import side_by_side
 
 
@@ -96,18 +95,6 @@ def slow_results_first(client):
     wait(scores)
 
 
-def replicated_each_epoch(client):
-    for _ in range(3):
-        weights = client.submit(named(nap, "average"), 0.03, nbytes=12_000_000, pure=False)
-        client.replicate([weights])
-        wait(client.map(named(nap, "epoch"), [0.06] * 16, [weights] * 16, pure=False))
-
-
-def broadcast_lookups(client):
-    lookups = client.scatter([np.arange(400_000) + n for n in range(5)], broadcast=True, hash=False)
-    tree("sum", 0.02, [task("join", 0.06, lookups[n % 5]) for n in range(40)], 8).compute()
-
-
 def anneal(steps):
     with worker_client() as client:
         for _ in range(steps):
@@ -128,7 +115,5 @@ JOBS = by_name(
     coroutines_in_stages,
     folds_as_they_load,
     slow_results_first,
-    replicated_each_epoch,
-    broadcast_lookups,
     chains_of_unlike_length,
 )

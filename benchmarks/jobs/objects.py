@@ -8,8 +8,9 @@ from typing import Any
 import dask
 import dask.bag as db
 import numpy as np
+from distributed import wait
 
-from benchmarks.jobs.parts import by_name, nap, python_loop, slowly, task
+from benchmarks.jobs.parts import by_name, named, nap, python_loop, slowly, task, tree
 
 
 @dataclass
@@ -102,7 +103,21 @@ def broadcast_list(client):
     client.gather(client.map(nap, [0.05] * 48, [table] * 48, pure=False))
 
 
+def replicated_each_epoch(client):
+    for _ in range(3):
+        weights = client.submit(named(nap, "average"), 0.03, nbytes=12_000_000, pure=False)
+        client.replicate([weights])
+        wait(client.map(named(nap, "epoch"), [0.06] * 16, [weights] * 16, pure=False))
+
+
+def broadcast_lookups(client):
+    lookups = client.scatter([np.arange(400_000) + n for n in range(5)], broadcast=True, hash=False)
+    tree("sum", 0.02, [task("join", 0.06, lookups[n % 5]) for n in range(40)], 8).compute()
+
+
 JOBS = by_name(
+    replicated_each_epoch,
+    broadcast_lookups,
     broadcast_each_round,
     broadcast_list,
     opaque_models,

@@ -11,6 +11,7 @@ from dasklimits.analysis.results import Cause
 from dasklimits.analysis.shapes import loop_rows
 from dasklimits.replay import changes
 from dasklimits.replay.job import Pool
+from dasklimits.replay.layout_clients import broadcasting_s
 from dasklimits.tables import quoted
 from dasklimits.trace.model import Outcome
 from dasklimits.units import counted, percent, seconds, size
@@ -102,6 +103,13 @@ def _client(case: Case) -> Advice:
             f"The client sent {size(graph_bytes)} of graph, and {spent}.",
             "Load the data inside the tasks, or client.scatter it once and pass the futures.",
             [case.removed("Keep the data out of the graph", changes.without_client_time)],
+        )
+    if (copying_s := float(broadcasting_s(job, case.pool).sum())) > case.finding.lost_s / 3:
+        return Advice(
+            "copying data to every worker",
+            f"The client waits {seconds(copying_s)} for broadcasts, and longer on more workers.",
+            "Use fewer workers with more threads each, or broadcast less data.",
+            [case.removed("Leave out the broadcasts", changes.without_broadcasts)],
         )
     python_s = float(job.client.busy_s @ job.client.gil_share)
     if _starves_the_scheduler(case, python_s):

@@ -178,6 +178,14 @@ def without_client_time(job: Job) -> Job:
     return _client_scaled(job, _graph_share(job))
 
 
+def without_broadcasts(job: Job) -> Job:
+    """The data is still on every worker."""
+    client = job.client
+    own = (client.busy_s, client.think_s, client.broadcast_s)
+    busy_s, think_s, none = np.maximum(np.array(own) - client.broadcast_s, 0)
+    return replace(job, client=replace(client, busy_s=busy_s, think_s=think_s, broadcast_s=none))
+
+
 def with_scheduler_apart(job: Job) -> Job:
     return replace(job, client=replace(job.client, gil_share=np.zeros(len(job.client))))
 

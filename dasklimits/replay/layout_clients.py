@@ -1,5 +1,6 @@
 """The clients' part of the engine's starting state, and what another pool adds to their time."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -9,6 +10,8 @@ from dasklimits.replay.engine import state as engine
 from dasklimits.replay.engine.state import NEVER, NONE, records_of
 from dasklimits.replay.job import Job, Pool, next_among
 from dasklimits.trace.model import Floats, Ints
+
+SENDING = 0.75  # the share of a single copy's time for which either end is on a core
 
 
 def lay_out_clients(job: Job) -> tuple[NDArray[Any], dict[str, Ints]]:
@@ -49,7 +52,7 @@ def lay_out_rows(job: Job, pool: Pool, links: dict[str, Ints]) -> tuple[NDArray[
     freed = freed[np.argsort(nodes.freed_by[freed], kind="stable")]
     task_bounds = np.searchsorted(nodes.submission[submitted], bounds)
     freed_bounds = np.searchsorted(nodes.freed_by[freed], bounds)
-    longer_s = _longer_fetch_s(job, pool) + _longer_broadcast_s(job, pool)
+    longer_s = _longer_fetch_s(job, pool) + broadcasting_s(job, pool) - client.broadcast_s
     rows = records_of(
         engine.Submission,
         len(client),
@@ -85,17 +88,20 @@ def _longer_fetch_s(job: Job, pool: Pool) -> Floats:
     return asking_s + client.packed_s * (1 / now - 1 / before)
 
 
-def _longer_broadcast_s(job: Job, pool: Pool) -> Floats:
-    return job.client.broadcast_s * (_copying(pool) / max(_copying(job.pool), 1) - 1)
+def broadcasting_s(job: Job, pool: Pool) -> Floats:
+    """Per client row."""
+    return job.client.broadcast_s * _copying(pool) / max(_copying(job.pool), 1)
 
 
 def _copying(pool: Pool) -> float:
-    """The length of a broadcast, in single copies, each of which keeps two cores busy.
+    """The length of a broadcast, in single copies.
 
     In each round of Scheduler.replicate, every holder serves up to two more workers.
     """
-    holders, turns = 1, 0
+    holders, length = 1, 0.0
     while holders < pool.workers:
-        turns += 2 if pool.workers > 2 * holders else 1
-        holders *= 3
-    return max(turns, (pool.workers - 1) / max((pool.cores or NEVER) / 2, 1))
+        copies = min(2 * holders, pool.workers - holders)
+        in_turns = math.ceil(copies / holders) * SENDING
+        length += max(1.0, in_turns, copies * 2 * SENDING / (pool.cores or NEVER))
+        holders += copies
+    return length

@@ -78,9 +78,9 @@ def _rerun(job: Job, seed: int, runs: int) -> Job:
         stretch_s=np.where(stretch_s < THRASHING_S, stretch_s * on_stretches, stretch_s),
     )
     costs = {name: getattr(job.overheads, name) * on_dask for name in _PACED}
-    return dataclasses.replace(
-        job, nodes=nodes, overheads=dataclasses.replace(job.overheads, **costs)
-    )
+    client = dataclasses.replace(job.client, broadcast_s=job.client.broadcast_s * on_dask)
+    overheads = dataclasses.replace(job.overheads, **costs)
+    return dataclasses.replace(job, nodes=nodes, client=client, overheads=overheads)
 
 
 def _reordered(job: Job, turn: float) -> Ints:

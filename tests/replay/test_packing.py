@@ -82,13 +82,20 @@ def test_a_first_fetch_that_was_slow_to_serialise_is_no_cost_of_connecting():
 
 
 @pytest.mark.parametrize(
-    ("pool", "copies"), [(Pool(1), 0), (Pool(2), 1), (Pool(9), 4), (Pool(9, 1, 2), 8)]
+    ("pool", "copies"), [(Pool(1), 0), (Pool(2), 1), (Pool(9), 3), (Pool(9, 1, 2), 6)]
 )
 def test_a_broadcast_takes_longer_on_more_workers(pool, copies):
     trace = on(in_rounds(layers(("use", [0.001])), [0], 1.5), 2)
     graphs = replace(trace.submissions, broadcasting=np.array([1.0, 0]))
     job = build_job([replace(trace, submissions=graphs)])
     assert simulate(job, pool).wall_s == approx(0.5 + copies, abs=0.02)
+    assert simulate(changes.without_broadcasts(job), pool).wall_s == approx(0.5, abs=0.02)
+
+
+def test_a_report_names_a_long_broadcast():
+    trace = on(in_rounds(layers(("use", [0.05] * 8)), [0] * 8, 1.5), 2)
+    graphs = replace(trace.submissions, broadcasting=np.array([1.4, 0]))
+    assert "for broadcasts" in analyse(replace(trace, submissions=graphs)).limits[0].evidence
 
 
 @pytest.mark.parametrize(("nbytes", "byte_s"), [(1e7, 2e-9), (1e4, 0)])
