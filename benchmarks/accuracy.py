@@ -76,10 +76,10 @@ SUITES = {
         | habits.JOBS
         | operations.JOBS
         | services.JOBS
-        | sharing.JOBS
-        | strands.JOBS,
+        | sharing.JOBS,
         LARGE,
     ),
+    "clients": Suite(strands.JOBS | clients.LOOPS | objects.BROADCASTS, LARGE),
     "cpu": Suite(
         clients.CPU | cpu.JOBS | cpu_hard.JOBS | objects.CPU, SMALL, ((2, 1), (1, 1)), cpu=True
     ),
@@ -91,10 +91,10 @@ SUITES = {
         | late_sharing.JOBS
         | late_services.JOBS
         | late_pipelines.JOBS
-        | late_searches.JOBS
-        | late_clients.JOBS,
+        | late_searches.JOBS,
         LARGE,
     ),
+    "late-clients": Suite(late_clients.JOBS, LARGE),
     "late-cpu": Suite(late_cpu.JOBS, SMALL, ((2, 1), (1, 1)), cpu=True),
     "late-compose": Suite(late_cpu.QUOTA, THROTTLED, runner=on_compose),
 }
@@ -193,7 +193,7 @@ def main(names, folder, resume, score_only, repeat):
         scores = {name: score(SUITES[name], folder / name) for name in names}
     sets = {name: [name] for name in names} | {
         "all late": [name for name in names if name.startswith("late")],
-        "all CPU": [name for name in names if "sleeping" not in name],
+        "all CPU": [name for name in names if SUITES[name].pools != LARGE],
         "all": names,
     }
     for title, members in sets.items():

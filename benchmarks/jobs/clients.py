@@ -168,8 +168,6 @@ def rounds_before_a_backlog(client):
 
 
 JOBS = by_name(
-    loops_within_a_loop,
-    rounds_before_a_backlog,
     python_consumer,
     numpy_consumer,
     streams_results,
@@ -188,3 +186,4 @@ JOBS = by_name(
     arriving_files,
 )
 CPU = by_name(parses_results, plots_meanwhile, fetches_each)
+LOOPS = by_name(loops_within_a_loop, rounds_before_a_backlog)

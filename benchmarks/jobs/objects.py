@@ -115,15 +115,6 @@ def broadcast_lookups(client):
     tree("sum", 0.02, [task("join", 0.06, lookups[n % 5]) for n in range(40)], 8).compute()
 
 
-JOBS = by_name(
-    replicated_each_epoch,
-    broadcast_lookups,
-    broadcast_each_round,
-    broadcast_list,
-    opaque_models,
-    wrapped_arrays,
-    bag_rows,
-    bag_distinct,
-    bag_product,
-)
+JOBS = by_name(opaque_models, wrapped_arrays, bag_rows, bag_distinct, bag_product)
 CPU = by_name(python_objects, merged_dicts, gathered_lists)
+BROADCASTS = by_name(replicated_each_epoch, broadcast_lookups, broadcast_each_round, broadcast_list)

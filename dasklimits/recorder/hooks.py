@@ -10,7 +10,7 @@ from contextlib import suppress
 from functools import wraps
 from inspect import iscoroutine, iscoroutinefunction
 from typing import TYPE_CHECKING, Any
-from weakref import WeakKeyDictionary
+from weakref import WeakKeyDictionary, finalize
 
 from distributed import Client, Event, Future, as_completed, futures_of
 from distributed.cfexecutor import ClientExecutor
@@ -31,7 +31,6 @@ _LEAST_PENDING = 8  # with fewer, the pool may be waiting for the client's answe
 
 _watches: tuple["Watch", ...] = ()
 _in_a_batch: set[int] = set()  # each as_completed whose next result is part of a longer wait
-_wrapped: WeakKeyDictionary[Any, Any] = WeakKeyDictionary()  # the keys of get_executor's futures
 _choices: WeakKeyDictionary[Any, Choice] = WeakKeyDictionary()  # by as_completed
 _patches = Patches()
 _installing = threading.Lock()
@@ -86,7 +85,12 @@ def _waiting(wait: Callable[..., Any], naming: Naming | None = None) -> Callable
         began, result = time.perf_counter(), None
         try:
             result = wait(*args, **kwargs)
-            return _awaiting(result, naming) if iscoroutine(result) else result
+            if not iscoroutine(result):
+                return result
+            awaiting = _awaiting(result, naming)
+            # Else Python would warn of a wait that is cancelled before it begins.
+            finalize(awaiting, result.close).atexit = False
+            return awaiting
         finally:
             ended, (keys, choice) = time.perf_counter(), _named(naming, result)
             for watch in _watches:
@@ -278,7 +282,7 @@ def _out_of_sight(register: Callable[..., Any]) -> Callable[..., Any]:
         for watch in _watches:
             watch.lose_sight(self._client)
         wrapper = register(self, future)
-        _wrapped[wrapper] = future.key
+        wrapper._dasklimits_keys = [future.key]
         return wrapper
 
     return noted
@@ -292,7 +296,7 @@ def _waiting_for_a_job(result: Callable[..., Any]) -> Callable[..., Any]:
         try:
             return result(self, *args, **kwargs)
         finally:
-            keys = [_wrapped[self]] if self in _wrapped else None
+            keys = getattr(self, "_dasklimits_keys", None)
             for watch in _watches:
                 watch.strands.waited(began, time.perf_counter(), keys)
 

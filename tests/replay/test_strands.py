@@ -1,6 +1,7 @@
 """Clients whose threads or coroutines wait for their own results, or for one another."""
 
 import asyncio
+import gc
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -129,6 +130,17 @@ def test_each_job_of_a_thread_pool_is_a_strand_of_its_own(client):
             list(threads.map(two_turns, range(5)))
 
     assert np.isfinite(recorded(client, job)[1].submissions.follows).sum() == 5
+
+
+def test_a_wait_that_is_cancelled_before_it_begins_raises_no_warning(client, recwarn):
+    async def impatient():
+        future = turn(client)
+        asyncio.ensure_future(client.gather([future])).cancel()
+        await future
+
+    recorded(client, lambda: client.sync(impatient))
+    gc.collect()
+    assert not [warning for warning in recwarn if "never awaited" in str(warning.message)]
 
 
 def test_polling_ends_a_strand(client):
