@@ -7,7 +7,15 @@ from typing import Any
 import numpy as np
 
 from dasklimits.errors import LimitsError
-from dasklimits.replay.job import CHORE_COSTS, DURATIONS, RESULT_SIZES, Job, Nodes, next_among
+from dasklimits.replay.job import (
+    CHORE_COSTS,
+    DURATIONS,
+    RESULT_SIZES,
+    Job,
+    Nodes,
+    chain_ends,
+    next_among,
+)
 from dasklimits.trace.model import Flags, Floats, Ints, Outcome, Tasks
 
 MOST_ADDED = 5_000_000  # tasks, or dependencies, that a split may add
@@ -180,10 +188,13 @@ def without_client_time(job: Job) -> Job:
 
 def without_broadcasts(job: Job) -> Job:
     """The data is still on every worker."""
-    client = job.client
-    own = (client.busy_s, client.think_s, client.broadcast_s)
-    busy_s, think_s, none = np.maximum(np.array(own) - client.broadcast_s, 0)
-    return replace(job, client=replace(client, busy_s=busy_s, think_s=think_s, broadcast_s=none))
+    client = replace(
+        job.client,
+        busy_s=np.maximum(job.client.busy_s - job.client.broadcast_s, 0),
+        think_s=np.maximum(job.client.think_s - job.client.broadcast_s, 0),
+        broadcast_s=np.zeros(len(job.client)),
+    )
+    return replace(job, client=client)
 
 
 def with_scheduler_apart(job: Job) -> Job:
@@ -202,8 +213,7 @@ def unchained(job: Job, chained: Flags) -> Job:
     links = chained[nodes.inputs] & chained[nodes.users]
     end = np.arange(len(nodes))
     end[nodes.inputs[links]] = nodes.users[links]
-    while (end[end] != end).any():
-        end = end[end]
+    end = chain_ends(end)
     loose = np.flatnonzero(end != np.arange(len(nodes)))
     job = _with_nodes(job, few_inputs=nodes.few_inputs | chained)
     return _rebuilt(

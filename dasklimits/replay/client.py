@@ -10,7 +10,7 @@ from dasklimits.replay.durations import Costs
 from dasklimits.replay.engine.clock import BRIEF_S, SWITCH_INTERVAL_S
 from dasklimits.replay.job import Client, Unstarted
 from dasklimits.replay.packing import Packing
-from dasklimits.trace.intervals import covered
+from dasklimits.trace.intervals import covered, latest
 from dasklimits.trace.model import Flags, Floats, Ints, Outcome, Trace
 
 _LEAST_PAUSE_S = 0.001
@@ -146,8 +146,8 @@ def _told(trace: Trace, woke: Floats) -> Flags:
     Either nothing uses or holds them, or no result had come for a while that would explain it.
     """
     tasks = trace.tasks
-    heard = np.append(0, np.sort(tasks.reported[tasks.wanted]))
-    unexplained = woke[woke - heard[np.searchsorted(heard, woke, side="right") - 1] > _PROMPT_S]
+    heard = np.sort(tasks.reported[tasks.wanted])
+    unexplained = woke[woke - latest(heard, woke) > _PROMPT_S]
     telling = tasks.start + tasks.duration - _TELLING_S
     then = np.searchsorted(unexplained, telling) < np.searchsorted(unexplained, tasks.reported)
     return then | (~tasks.wanted & (np.bincount(tasks.inputs, minlength=len(tasks)) == 0))

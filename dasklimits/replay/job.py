@@ -168,6 +168,13 @@ def next_among(chosen: Flags) -> Ints:
     return np.flatnonzero(chosen)[np.cumsum(chosen) - chosen]
 
 
+def chain_ends(links: Ints) -> Ints:
+    """For each row, where its links lead in the end: to a row that links to itself."""
+    while (links[links] != links).any():
+        links = links[links]
+    return links
+
+
 @dataclass(frozen=True)
 class Steps:
     name: tuple[str, ...]

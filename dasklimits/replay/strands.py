@@ -9,9 +9,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from dasklimits.replay.client import FETCH_TURNS
-from dasklimits.replay.job import Job, next_among
+from dasklimits.replay.job import Job, chain_ends, next_among
 from dasklimits.replay.reactions import in_order
-from dasklimits.trace.intervals import groups_of
+from dasklimits.trace.intervals import groups_of, latest
 from dasklimits.trace.model import Flags, Floats, Ints, Trace
 from dasklimits.units import counted
 
@@ -102,7 +102,7 @@ def _unclear(rows: _Stretches, heard: Floats) -> Flags:
         [(rows.sent[rows.follows], rows.woke - rows.waited_s), (rows.woke, rows.sent)]
     )
     came = np.diff(np.searchsorted(heard, pauses, side="right"), axis=1).any(axis=(0, 1))
-    since_any_s = rows.sent - _latest(heard, rows.sent)
+    since_any_s = rows.sent - latest(heard, rows.sent)
     return paused & came & ~_steady(rows.follows, paused & rows.waits, idle_s, since_any_s)
 
 
@@ -114,19 +114,12 @@ def _rows_of(graphs: Floats, own: Ints, below: Ints | int) -> Ints:
 
 def _firsts(follows: Ints) -> Ints:
     """The row at which each one's chain begins."""
-    first = np.where(follows < 0, np.arange(len(follows)), follows)
-    while (first[first] != first).any():
-        first = first[first]
-    return first
+    return chain_ends(np.where(follows < 0, np.arange(len(follows)), follows))
 
 
 def _with_followers(follows: Ints, chosen: Flags, decided: Flags) -> Flags:
     """A graph that waited for nothing goes with the one before it."""
     return chosen[_firsts(np.where(decided, -1, follows))]
-
-
-def _latest(times: Floats, by: Floats) -> Floats:
-    return np.append(0, times)[np.searchsorted(times, by, side="right")]
 
 
 def _had(awaited_by: Ints, reported: Floats, sent: Floats) -> Floats:
@@ -152,7 +145,7 @@ def _may_hand_over(rows: _Stretches, apart: Flags, left: Floats) -> Flags:
     """The rows whose strand woke last before a graph of the sequence that nothing else explains."""
     waking, woke, sent = np.flatnonzero(apart & rows.waits), rows.woke, rows.sent[~apart]
     waking = waking[np.argsort(woke[waking])]
-    explained = np.maximum(_latest(left, sent), np.append(0, sent[:-1]))
+    explained = np.maximum(latest(left, sent), np.append(0, sent[:-1]))
     last = np.append(-1, waking)[np.searchsorted(woke[waking], sent, side="right")]
     chosen = last[(woke[last] > explained) & (sent - explained > 2 * _PROMPT_S)]
     return np.isin(np.arange(len(apart)), chosen)

@@ -7,7 +7,7 @@ import numpy as np
 from dasklimits.replay.coordination import unexplained_s
 from dasklimits.replay.job import Job
 from dasklimits.replay.overheads import LARGE_BYTES
-from dasklimits.trace.intervals import groups_of
+from dasklimits.trace.intervals import groups_of, latest
 from dasklimits.trace.model import Outcome, Trace
 from dasklimits.units import counted, seconds
 
@@ -96,7 +96,6 @@ def _may_have_polled(trace: Trace) -> bool:
     own = graphs.parent < 0
     until = graphs.sent[own]
     slept = (graphs.busy - graphs.cpu - graphs.fetching)[own]
-    ends = np.append(0, np.sort(trace.tasks.reported))
-    rest = until - ends[np.searchsorted(ends, until, side="right") - 1]
+    rest = until - latest(np.sort(trace.tasks.reported), until)
     unbroken = slept > 0.9 * np.diff(until, prepend=0)
     return bool(slept[unbroken & (rest < slept / 4)].sum() > trace.wall_s / 3)

@@ -15,6 +15,11 @@ def groups_of(labels: Ints, least: int = 1) -> Iterator[tuple[int, Ints]]:
         yield int(values[index]), order[starts[index] : starts[index] + counts[index]]
 
 
+def latest(times: Floats, by: Floats) -> Floats:
+    """The last of these sorted times up to each moment, or 0."""
+    return np.append(0, times)[np.searchsorted(times, by, side="right")]
+
+
 def _running_total(
     start: Floats, duration: Floats, weight: Floats | None = None
 ) -> tuple[Floats, Floats]:

@@ -79,13 +79,20 @@ def jobs(draw):
     return for_users(job, draw(st.integers(1, 2)))
 
 
+def wanted_tasks(draw, most_inputs):
+    rng = np.random.default_rng(draw(st.integers(0, 10_000)))
+    count = draw(st.integers(2, 40))
+    edges = {
+        (rng.integers(u), u) for u in range(1, count) for _ in range(rng.integers(most_inputs + 1))
+    }
+    trace = made_trace(rng.exponential(0.03, count), sorted(edges), wanted=True)
+    return rng, count, trace
+
+
 @st.composite
 def watched_traces(draw):
     """A client that sends several graphs, and waits for some results in between."""
-    rng = np.random.default_rng(draw(st.integers(0, 10_000)))
-    count = draw(st.integers(2, 40))
-    edges = {(rng.integers(u), u) for u in range(1, count) for _ in range(rng.integers(3))}
-    trace = made_trace(rng.exponential(0.03, count), sorted(edges), wanted=True)
+    rng, count, trace = wanted_tasks(draw, most_inputs=2)
     trace = in_rounds(trace, np.arange(count) // draw(st.integers(1, 5)), 0.01)
     asked = np.flatnonzero(rng.random(count) < 0.7)
     wait = np.full(count, -1)
@@ -122,10 +129,7 @@ def cancelling_jobs(draw):
 @st.composite
 def stranded_jobs(draw):
     """Strands that share results, and wait for one another's, at random."""
-    rng = np.random.default_rng(draw(st.integers(0, 10_000)))
-    count = draw(st.integers(2, 40))
-    edges = {(rng.integers(u), u) for u in range(1, count) for _ in range(rng.integers(2))}
-    trace = made_trace(rng.exponential(0.03, count), sorted(edges), wanted=True)
+    rng, count, trace = wanted_tasks(draw, most_inputs=1)
     graph = np.arange(count) // draw(st.integers(1, 3))
     trace = in_rounds(trace, graph, draw(st.sampled_from([0.001, 0.03])))
     trace = of_strands(trace, rng.integers(draw(st.integers(1, 4)), size=graph.max() + 1))

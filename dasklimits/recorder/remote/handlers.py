@@ -76,9 +76,7 @@ class Handlers:
         self.patches.wrap(self._scheduler.stream_handlers, "update-graph", self._timing_graphs)
         self.patches.wrap(self._scheduler.stream_handlers, "task-erred", self._keeping_failures)
         self.patches.wrap(self._scheduler.handlers, "replicate", self._noting_replicas)
-        self.patches.wrap(
-            self._scheduler, "replicate", self._noting_replicas
-        )  # as scatter calls it
+        self.patches.wrap(self._scheduler, "replicate", self._noting_replicas)  # for scatter
         uncache(self._scheduler, "replicate")
 
     def remove(self) -> None:
@@ -161,9 +159,10 @@ class Handlers:
 
     @guarded
     def _replicating(self, message: dict[str, Any]) -> None:
+        copies = _copies(message)
         for log in self._recorder.logs:
             for key in message["keys"]:
-                log.write_of_result("replications", key, _copies(message))
+                log.write_of_result("replications", key, copies)
 
     @guarded
     def _replicated(self, message: dict[str, Any], began: float) -> None:
